@@ -1,0 +1,1 @@
+"""Federated learning that stays fair when the world changes."""

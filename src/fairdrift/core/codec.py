@@ -1,0 +1,64 @@
+"""Typed values to bytes and back, with no pickle: a JSON tree and its arrays in one safetensors.
+
+A value is a dataclass, or a container of them, whose arrays are annotated `Array`. The reader
+names the type that it expects, so stored bytes never choose what code runs.
+"""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from typing import Annotated, Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import GetPydanticSchema, TypeAdapter
+from pydantic_core import core_schema
+
+
+def _store_array(array: NDArray[Any], info: Any) -> int:
+    info.context.append(np.asarray(array, order="C"))
+    return len(info.context) - 1
+
+
+def _fetch_array(position: Any, info: Any) -> NDArray[Any]:
+    if not isinstance(position, int) or not 0 <= position < len(info.context):
+        raise ValueError("expected an array")
+    array: NDArray[Any] = info.context[position]
+    return array
+
+
+_ARRAY_SCHEMA = core_schema.with_info_plain_validator_function(
+    _fetch_array,
+    serialization=core_schema.plain_serializer_function_ser_schema(_store_array, info_arg=True),
+)
+Array = Annotated[NDArray[Any], GetPydanticSchema(lambda *_: dict(_ARRAY_SCHEMA))]
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def flatten(value: Any, kind: Any = None) -> tuple[str, list[NDArray[Any]]]:
+    """`value` as JSON, in which each array is its position in the list beside it."""
+    arrays: list[NDArray[Any]] = []
+    tree = _adapter(kind or type(value)).dump_python(value, context=arrays, warnings="none")
+    return json.dumps(tree, default=np.generic.item), arrays
+
+
+def restore(kind: Any, tree: str, arrays: Sequence[NDArray[Any]]) -> Any:
+    """The inverse of `flatten`. Raises ValueError if the tree is not a `kind`."""
+    return _adapter(kind).validate_python(json.loads(tree), context=arrays)
+
+
+def dumps(value: Any, kind: Any = None) -> bytes:
+    tree, arrays = flatten(value, kind)
+    tensors = {str(position): array for position, array in enumerate(arrays)}
+    return safetensors.numpy.save({"tree": np.frombuffer(tree.encode(), np.uint8), **tensors})
+
+
+def loads(kind: Any, data: bytes) -> Any:
+    tensors = safetensors.numpy.load(data)
+    tree = tensors.pop("tree").tobytes().decode()
+    return restore(kind, tree, [tensors[str(position)].copy() for position in range(len(tensors))])

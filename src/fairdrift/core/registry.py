@@ -1,0 +1,26 @@
+"""Finding a part by its short name, or as `package.module:Name`."""
+
+from collections.abc import Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+from fairdrift.core.errors import UserError, unknown_name
+
+EXTRA_FOR_MODULE = {"torch": "torch", "flwr": "flower", "dask": "dask", "distributed": "dask"}
+
+
+def find(what: str, name: str, known: Mapping[str, str]) -> Any:
+    """The object called `name`. `known` holds import paths, so only the one asked for is loaded."""
+    if name not in known and ":" not in name:
+        raise unknown_name(what, name, known)
+    try:
+        return resolve_name(known.get(name, name))
+    except (ImportError, AttributeError, ValueError) as error:
+        if extra := EXTRA_FOR_MODULE.get(getattr(error, "name", None) or ""):
+            raise UserError(
+                f"The {what} {name!r} needs fairdrift's {extra!r} extra. "
+                f'In a checkout of fairdrift, run: pip install ".[{extra}]"'
+            ) from error
+        if name in known:
+            raise
+        raise UserError(f"Cannot load the {what} {name!r}: {error}") from error

@@ -1,0 +1,1 @@
+"""Rows, and where they come from: files, encodings, datasets, splits and scenarios."""

@@ -1,0 +1,83 @@
+"""What the engine needs from a model. Parameters are one flat vector, held outside the model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fairdrift.core.codec import Array
+from fairdrift.core.options import Options
+
+Params = Array
+"""A float32 vector: the trainable weights, then any buffers such as running means."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The shape of one example as the model reads it, and how to get there from stored rows."""
+
+    shape: tuple[int, ...]
+    decode: Callable[[Array], Array] | None = None  # applied batch by batch; None for floats
+
+
+@dataclass(frozen=True)
+class Batches:
+    """A training plan: batch i is the rows `order[bounds[i]:bounds[i + 1]]`.
+
+    A batch's loss is the sum of its rows' weighted losses, divided by its number of rows.
+    """
+
+    order: Array  # int32
+    bounds: Array  # int32
+    weights: Array | None = None  # float32, indexed like x
+
+
+class Model(ABC):
+    """Pure functions of parameters and rows, which several threads may call at once."""
+
+    classes: int
+    trainable: int  # how many leading parameters take gradients
+
+    head: slice
+    """The last layer: an (outputs, features) matrix row by row, then a bias for each output.
+
+    A sigmoid has one output, for class 1.
+    """
+
+    @abstractmethod
+    def init(self, rng: np.random.Generator) -> Params:
+        """Fresh parameters."""
+
+    @abstractmethod
+    def predict(self, params: Params, x: Array) -> Array:
+        """Float32 probabilities, with a column for each class."""
+
+    @abstractmethod
+    def embed(self, params: Params, x: Array) -> Array:
+        """What the last layer reads: float32, (rows, features)."""
+
+    @abstractmethod
+    def train(
+        self, params: Params, x: Array, y: Array, batches: Batches, rng: np.random.Generator
+    ) -> Params:
+        """New parameters after a gradient step on each batch. `params` is left as it is."""
+
+
+class Architecture(Options, ABC):
+    """A kind of model. Its fields are its settings: layer sizes, optimiser, learning rate."""
+
+    @abstractmethod
+    def build(self, inputs: Inputs, classes: int, seed: int) -> Model:
+        """The model for this data. `seed` fixes whatever lies outside the parameters."""
+
+
+def decide(probabilities: Array, threshold: float = 0.5) -> Array:
+    """The predicted class of each row. The threshold applies where there are two classes."""
+    decisions: Any = (
+        probabilities[:, 1] >= threshold
+        if probabilities.shape[1] == 2
+        else probabilities.argmax(axis=1)
+    )
+    return np.asarray(decisions, np.int32)

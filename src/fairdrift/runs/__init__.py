@@ -1,0 +1,1 @@
+"""Settings, presets, the fold and the run folder."""
