@@ -1,1 +1,39 @@
-"""Federated learning that stays fair when the world changes."""
+"""Federated learning that stays fair when the world changes.
+
+Each name below is imported on first use, so that importing the package costs nothing.
+"""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fairdrift.core.errors import UserError as UserError
+    from fairdrift.workflows.report import write_report as write_report
+    from fairdrift.workflows.run import run as run
+    from fairdrift.workflows.run import run_arrays as run_arrays
+
+_HOMES = {
+    "UserError": "core.errors",
+    "audit": "workflows.audit",
+    "demo": "workflows.demo",
+    "load": "workflows.predict",
+    "predict": "workflows.predict",
+    "reproduce": "workflows.reproduce",
+    "run": "workflows.run",
+    "run_arrays": "workflows.run",
+    "sweep": "workflows.sweep",
+    "train": "workflows.train",
+    "update": "workflows.update",
+    "write_report": "workflows.report",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fairdrift' has no attribute {name!r}")
+    return resolve_name(f"fairdrift.{_HOMES[name]}:{name}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,32 @@
+"""The `fairdrift` command."""
+
+import os
+import sys
+import warnings
+
+import typer
+
+from fairdrift.cli import experiments, federation, tables
+from fairdrift.cli.terminal import warn
+from fairdrift.core.errors import UserError
+
+app = typer.Typer(
+    help="Federated learning that stays fair when the world changes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(tables.commands)
+app.add_typer(experiments.commands)
+app.add_typer(federation.commands, name="federation")
+
+
+def main() -> None:
+    sys.path.append(os.getcwd())  # for a user's package.module:Name
+    warnings.showwarning = lambda message, *_: warn(f"Note: {message}")  # type: ignore[assignment]
+    try:
+        app(prog_name="fairdrift")
+    except (UserError, OSError) as error:
+        warn(f"Error: {error}")
+        sys.exit(2)

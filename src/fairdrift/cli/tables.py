@@ -1,0 +1,5 @@
+"""The commands for users' own tables."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,78 @@
+"""One step as a method sees it: who is there, and where to put what happens."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from fairdrift.federation.conversation import Conversation
+from fairdrift.federation.events import Event
+from fairdrift.federation.requests import Begin, Score, Served, Training
+from fairdrift.metrics.summary import Summary
+from fairdrift.models.base import Model
+from fairdrift.selection.schedule import Schedule, Scheduling
+
+
+@dataclass
+class Cost:
+    rows_trained: int = 0
+    train_seconds: float = 0.0
+    bytes_sent: int = 0
+    exchanges: int = 0
+
+
+@dataclass(frozen=True)
+class Agenda:
+    """What the caller of the fold says about a step."""
+
+    index: int
+    clients: tuple[str, ...]
+    learns: bool = True  # False for a preset's last step, whose model nothing would score
+    concepts: Mapping[str, int] | None = None  # the truth, which only an oracle may read
+
+
+@dataclass
+class Step:
+    agenda: Agenda
+    seed: int
+    model: Model
+    training: Training
+    scheduling: Scheduling
+    schedule: Schedule
+    cost: Cost
+    on_round: Callable[[], None]
+
+    sizes: dict[str, dict[str, int]] = field(default_factory=dict)  # client, group: new rows
+    summaries: dict[str, Summary] = field(default_factory=dict)
+    scored_with: dict[str, int] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+
+    @property
+    def index(self) -> int:
+        return self.agenda.index
+
+    @property
+    def rounds(self) -> range:
+        return range(self.training.rounds if self.agenda.learns else 0)
+
+    def record(self, event: Event) -> None:
+        self.events.append(event)
+
+    def record_scores(self, client: str, model: int, summary: Summary) -> None:
+        if summary.rows.any():
+            self.summaries[client] = summary
+            self.scored_with[client] = model
+
+    def begin(self, serving: Callable[[str], Served]) -> Conversation[None]:
+        """Count each client's new rows and, except in the first step, score them.
+
+        Afterwards `sizes` holds the clients that answered and have rows to learn from.
+        """
+        served = {client: serving(client) for client in self.agenda.clients}
+        replies = yield {
+            client: [Begin(self.index), *([Score(self.index, model)] if self.index else [])]
+            for client, model in served.items()
+        }
+        for client, (sizes, *summaries) in replies.items():
+            if sizes:
+                self.sizes[client] = sizes
+            for summary in summaries:
+                self.record_scores(client, served[client].model, summary)

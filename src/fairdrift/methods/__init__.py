@@ -1,0 +1,19 @@
+"""One file for each method, with its server half and its requests side by side."""
+
+STEP_METHODS = {
+    "auto": "fairdrift.methods.auto:Auto",
+    "fedavg": "fairdrift.methods.fedavg:FedAvg",
+    "oracle": "fairdrift.methods.oracle:Oracle",
+    "feddrift": "fairdrift.methods.feddrift:FedDrift",
+    "feddrift-eager": "fairdrift.methods.feddrift:FedDriftEager",
+    "fairfeddrift": "fairdrift.methods.fairfeddrift:FairFedDrift",
+}
+
+STREAM_METHODS = {
+    "auto": "fairdrift.methods.auto_stream:AutoStream",
+    "facfed": "fairdrift.methods.facfed:FacFed",
+    "acfed": "fairdrift.methods.facfed:AcFed",
+    "fabboo": "fairdrift.methods.fabboo:Fabboo",
+    "faht": "fairdrift.methods.faht:Faht",
+    "csmote": "fairdrift.methods.csmote:CSmote",
+}

@@ -1,0 +1,39 @@
+"""What a method is. Its fields are its settings; all that changes is in its state."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Generic, TypeVar
+
+from fairdrift.core.options import Options
+from fairdrift.federation.conversation import Conversation
+from fairdrift.federation.requests import Served
+from fairdrift.federation.step import Step
+from fairdrift.models.base import Params
+
+State = TypeVar("State")
+
+
+class Method(Options, ABC, Generic[State]):
+    """`State` is a dataclass that the codec can write, named by the annotation of `start`."""
+
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Other settings, such as `rounds`, that the method wants in place of the preset's."""
+
+    @abstractmethod
+    def start(self, params: Params) -> State:
+        """The state before the first step, from a fresh model."""
+
+    @abstractmethod
+    def serving(self, state: State, client: str) -> Served:
+        """The model that `client` decides with now, also if the client is new."""
+
+    @abstractmethod
+    def learn(self, state: State, step: Step) -> Conversation[State]:
+        """Learn from the step's rows. The old state may be changed in place."""
+
+    def advance(self, state: State, step: Step) -> Conversation[State]:
+        """Score, then learn. Stream methods, which do both row by row, replace this."""
+        yield from step.begin(lambda client: self.serving(state, client))
+        return (yield from self.learn(state, step))
+
+    def model_count(self, state: State) -> int:
+        return 1

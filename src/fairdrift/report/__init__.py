@@ -1,0 +1,1 @@
+"""Charts and the HTML page, from a run folder alone."""

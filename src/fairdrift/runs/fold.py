@@ -1,0 +1,98 @@
+"""The fold: the server's state and a step give the next state and what happened."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, is_dataclass
+from typing import Any, Generic, TypeVar, get_type_hints
+
+import numpy as np
+
+from fairdrift.core.randomness import keyed_rng
+from fairdrift.federation.conversation import Conversation
+from fairdrift.federation.requests import Training
+from fairdrift.federation.step import Agenda, Cost, Step
+from fairdrift.methods.base import Method
+from fairdrift.models.base import Model
+from fairdrift.selection.schedule import Schedule, Scheduling
+
+MethodState = TypeVar("MethodState")
+
+
+@dataclass
+class ServerState(Generic[MethodState]):
+    method: MethodState
+    next_step: int = 0
+    schedule: Schedule = field(default_factory=Schedule)
+    cost: Cost = field(default_factory=Cost)
+
+
+@dataclass(frozen=True)
+class Fold:
+    method: Method[Any]
+    model: Model
+    training: Training
+    scheduling: Scheduling
+    seed: int
+    on_round: Callable[[], None] = lambda: None
+
+    @property
+    def state_type(self) -> Any:
+        """What the codec needs to read a state back."""
+        return ServerState.__class_getitem__(get_type_hints(self.method.start)["return"])  # type: ignore[attr-defined]
+
+    def start(self) -> ServerState[Any]:
+        return ServerState(self.method.start(self.model.init(keyed_rng(self.seed, "init"))))
+
+    def advance(
+        self, state: ServerState[Any], agenda: Agenda
+    ) -> Conversation[tuple[ServerState[Any], Step]]:
+        """The next state, and the finished step with its summaries and events.
+
+        The old state is used up: parts of it are changed in place.
+        """
+        step = Step(
+            agenda,
+            self.seed,
+            self.model,
+            self.training,
+            self.scheduling,
+            state.schedule,
+            state.cost,
+            self.on_round,
+        )
+        learned = yield from _metered(self.method.advance(state.method, step), step.cost)
+        return ServerState(learned, agenda.index + 1, step.schedule, step.cost), step
+
+    def facts(self, state: ServerState[Any]) -> dict[str, Any]:
+        """The entries of summary.json that come from the state."""
+        return {
+            "models": self.method.model_count(state.method),
+            "selection": state.schedule.facts(),
+            "cost": asdict(state.cost),
+        }
+
+
+def _metered(conversation: Conversation[MethodState], cost: Cost) -> Conversation[MethodState]:
+    replies: Any = None
+    while True:
+        try:
+            message = conversation.send(replies)
+        except StopIteration as end:
+            return end.value
+        replies = yield message
+        cost.exchanges += bool(message)
+        cost.bytes_sent += _array_bytes([message, replies])
+
+
+def _array_bytes(root: Any) -> int:
+    total, waiting = 0, [root]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, np.ndarray):
+            total += value.nbytes
+        elif isinstance(value, (list, tuple)):
+            waiting += value
+        elif isinstance(value, dict):
+            waiting += value.values()
+        elif not isinstance(value, (int, float, str)) and is_dataclass(value):
+            waiting += vars(value).values()
+    return total

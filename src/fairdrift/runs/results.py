@@ -1,0 +1,126 @@
+"""A run as read back from its folder, and summary.json."""
+
+import json
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from fairdrift.core.errors import UserError
+from fairdrift.core.files import replacing, write_file
+from fairdrift.metrics.cells import CELL, cell_metrics, mean_over_cells
+from fairdrift.metrics.overall import overall_metrics
+from fairdrift.metrics.rates import gap, group_rates
+from fairdrift.metrics.summary import COUNTS, Summary, total
+from fairdrift.metrics.table import KEYS, pooled
+from fairdrift.runs.folder import FORMAT, RunFolder
+
+
+class Run:
+    """What `fairdrift.run` and the other workflows return. `summary` is summary.json."""
+
+    def __init__(self, path: str | Path, prefix: str = "") -> None:
+        self.folder = RunFolder(path)
+        self.path = self.folder.path
+        self.config = self.folder.config()
+        checkpoint = self.folder.checkpoint()
+        if checkpoint is None:
+            raise UserError(f"{path} has no finished step yet. Continue the run with --resume.")
+        self.about = checkpoint.about
+        self.facts = checkpoint.facts
+        self._prefix = prefix
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def table(self, name: str, *columns: str) -> pl.DataFrame:
+        return self.folder.table(self._prefix + name, *columns)
+
+    @cached_property
+    def counts(self) -> pl.DataFrame:
+        """The summaries without their histograms."""
+        return self.table("summaries", *KEYS, *COUNTS)
+
+    @cached_property
+    def total(self) -> Summary | None:
+        """The sum over all scored rows, if there are any."""
+        judged = pl.col("step") >= self.about.judged_from
+        parts = self.folder.parts(self._prefix + "summaries")
+        tables = (part.filter(judged).collect() for part in parts)  # one in memory at a time
+        sums = [pooled(table, len(self.about.classes)) for table in tables if len(table)]
+        return total(sums) if sums else None
+
+    @cached_property
+    def cells(self) -> pl.DataFrame:
+        """The paper's metrics for each client and step; `settled` where the truth is known."""
+        cells = cell_metrics(self.counts, disjoint_classes=self.about.disjoint_classes)
+        if (concepts := self.about.concepts) is None:
+            return cells
+        settled = [
+            step > 0 and concepts[client][step] == concepts[client][step - 1]
+            for client, step in cells.select(CELL).iter_rows()
+        ]
+        return cells.with_columns(settled=pl.Series(settled))
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        summary = {
+            "format": FORMAT,
+            "method": self.config.get("method"),
+            "seed": self.config.get("seed"),
+            "metrics": {},
+        }
+        if self.total is not None:
+            summary["metrics"] = overall_metrics(self.total)
+            cells = self.cells.filter(pl.col("step") >= self.about.judged_from)
+            summary["cells"] = {"all": mean_over_cells(cells)}
+            if "settled" in cells.columns:
+                summary["cells"]["settled"] = mean_over_cells(cells.filter("settled"))
+            summary |= describe_groups(self.total)
+        summary["alarms"] = [self._alarm(row) for row in self.table("alarms").to_dicts()]
+        # Twelve places hide the order in which a table's parts happened to be summed.
+        text = json.dumps(summary | self.facts, allow_nan=False)
+        return json.loads(text, parse_float=lambda number: round(float(number), 12))
+
+    def _alarm(self, row: dict[str, Any]) -> dict[str, Any]:
+        name = int if self.about.numbered else str
+        alarm = {
+            "kind": row["kind"],
+            "client": name(row["client"]),
+            "step": self.about.step_name(row["step"]),
+            "group": None if row["group"] is None else name(row["group"]),
+        }
+        if row["since"] is not None:
+            alarm["since"] = self.about.step_name(row["since"])
+        return alarm
+
+    def write_summary(self) -> None:
+        text = json.dumps(self.summary, indent=2, ensure_ascii=False)
+        write_file(self.path / "summary.json", text + "\n")
+
+    def write_scored(self) -> None:
+        """Join the parts of the scored rows into scored.parquet, if the run kept any."""
+        if parts := self.folder.parts("scored"):
+            scored = pl.concat(parts)
+            if self.about.numbered:
+                scored = scored.cast({"client": pl.Int32, "group": pl.Int32})
+            with replacing(self.path / "scored.parquet") as draft:
+                scored.sink_parquet(draft.absolute())
+
+
+def describe_groups(summary: Summary) -> dict[str, Any]:
+    """The `groups` and `gaps` entries of summary.json: every rate, with counts and an interval."""
+    groups: dict[str, Any] = {
+        group: {"rows": int(rows.sum())}
+        for group, rows in zip(summary.groups, summary.rows, strict=True)
+    }
+    gaps = {}
+    for name, rates in group_rates(summary).items():
+        for group, rate in rates.items():
+            low, high = rate.interval()
+            groups[group][name] = {"value": rate.value, "low": low, "high": high, **asdict(rate)}
+        found = gap(rates)
+        gaps[name] = asdict(found) if found else None
+    return {"groups": groups, "gaps": gaps}

@@ -1,0 +1,1 @@
+"""Who trains in a round: the rules, and the clock of the devices."""
