@@ -1,0 +1,62 @@
+"""Borrowing torch's process-wide state, and handing it back as it was."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from fairdrift.core.errors import UserError
+
+CPU = torch.device("cpu")
+
+_generators_lock = threading.RLock()
+_threads_lock = threading.Lock()
+_borrowers = _threads_before = 0
+
+
+def find_device(name: str) -> torch.device:
+    """The device called `cpu`, `cuda` or `cuda:N`."""
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise UserError(f"This torch ({torch.__version__}) sees no device {name}. Set device=cpu.")
+    return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
+
+
+def generators(device: torch.device) -> list[torch.Generator]:
+    if device.type == "cpu":
+        return [torch.default_generator]
+    torch.cuda.init()
+    return [torch.default_generator, torch.cuda.default_generators[device.index]]
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """Layers draw from global generators, so one thread at a time seeds and uses them."""
+    with _generators_lock:
+        saved = [(generator, generator.get_state()) for generator in generators(device)]
+        try:
+            for generator, _ in saved:
+                generator.manual_seed(seed)
+            yield
+        finally:
+            for generator, state in saved:
+                generator.set_state(state)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Clients already fill the cores, and a sum split between threads rounds differently."""
+    global _borrowers, _threads_before
+    with _threads_lock:
+        own = torch.get_num_threads()  # asked in every thread: its first question resets the count
+        if _borrowers == 0:
+            _threads_before = own
+        _borrowers += 1
+        torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        with _threads_lock:
+            _borrowers -= 1
+            torch.set_num_threads(_threads_before)
