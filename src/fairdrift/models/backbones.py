@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from fairdrift.core.codec import Array
 from fairdrift.core.errors import UserError
-from fairdrift.models.torch_state import find_device, one_thread, seeded
+from fairdrift.models.torch_state import OneThread, find_device, seeded
 
 RESNET = "timm/resnet18.a1_in1k"
 SHUFFLENET = "https://download.pytorch.org/models/shufflenetv2_x0.5-f707e7126e.pth"
@@ -128,7 +128,7 @@ def _download(network: nn.Module) -> Mapping[str, Tensor]:
 
 def embed_images(images: Array, weights: str, pixels: int, device: str, jobs: int) -> Array:
     """ResNet-18's features, as float16, for byte images enlarged to `pixels`."""
-    where = find_device(device)
+    where, one_thread = find_device(device), OneThread()
     with seeded(0):
         network = ResNet18().eval()
     load_weights(network, weights)
@@ -137,7 +137,7 @@ def embed_images(images: Array, weights: str, pixels: int, device: str, jobs: in
     spread = torch.tensor(IMAGENET_SPREAD, device=where).view(3, 1, 1)
 
     def embed(start: int) -> Array:
-        with one_thread(), torch.no_grad():
+        with one_thread, torch.no_grad():
             batch = torch.tensor(images[start : start + ROWS_TO_EMBED], device=where) / 255
             return network(_resized((batch - mean) / spread, pixels)).half().cpu().numpy()
 

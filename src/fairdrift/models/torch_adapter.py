@@ -21,7 +21,7 @@ from fairdrift.core.registry import find
 from fairdrift.models.base import Architecture, Batches, Inputs, Model, Params
 from fairdrift.models.feed import Feed
 from fairdrift.models.torch_network import Network
-from fairdrift.models.torch_state import find_device, one_thread, seeded
+from fairdrift.models.torch_state import OneThread, find_device, seeded
 
 ROWS_TO_SCORE = 128
 ROWS_TO_PROBE = 3
@@ -95,14 +95,14 @@ class TorchModel(Model):
 
     def __init__(self, settings: TorchArchitecture, feed: Feed, classes: int, seed: int) -> None:
         self.classes, self._settings, self._feed = classes, settings, feed
-        self._device = find_device(settings.device)
+        self._device, self._one_thread = find_device(settings.device), OneThread()
         rng = keyed_rng(seed, "torch")
         self._example = self._tensor(rng.random((ROWS_TO_PROBE, *feed.inputs.shape), np.float32))
         self._template = self._new_network(rng)
         if not self._template.learned():
             raise UserError("The network has no parameters to train.")
         self._buffers = self._template.shared_buffers()
-        with one_thread(), seeded(0, self._device):
+        with self._one_thread, seeded(0, self._device):
             self._random = self._copy().draws_at_random(self._example)
         self._idle: list[Network] = []
         self.trainable = sum(weight.numel() for weight in self._template.weights())
@@ -111,7 +111,7 @@ class TorchModel(Model):
 
     def init(self, rng: np.random.Generator) -> Params:
         network = self._new_network(rng)
-        with one_thread():
+        with self._one_thread:
             return self._read(network)
 
     def predict(self, params: Params, x: Array) -> Array:
@@ -166,7 +166,7 @@ class TorchModel(Model):
         return torch.tensor(array, device=self._device)  # a copy: modules may work in place
 
     def _new_network(self, rng: np.random.Generator) -> Network:
-        with one_thread(), seeded(int(rng.integers(2**63)), self._device):
+        with self._one_thread, seeded(int(rng.integers(2**63)), self._device):
             module = self._settings.module(self._feed.inputs.shape, self.classes)
             return Network(module.to(self._device).float(), self._example.clone(), self.classes)
 
@@ -185,7 +185,7 @@ class TorchModel(Model):
     @contextmanager
     def _holding(self, params: Params) -> Iterator[Network]:
         """A network with these parameters, which no other thread is using."""
-        with one_thread():
+        with self._one_thread:
             try:
                 network = self._idle.pop()
             except IndexError:

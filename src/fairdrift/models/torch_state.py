@@ -11,8 +11,6 @@ from fairdrift.core.errors import UserError
 CPU = torch.device("cpu")
 
 _generators_lock = threading.RLock()
-_threads_lock = threading.Lock()
-_borrowers = _threads_before = 0
 
 
 def find_device(name: str) -> torch.device:
@@ -44,19 +42,18 @@ def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
                 generator.set_state(state)
 
 
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Clients already fill the cores, and a sum split between threads rounds differently."""
-    global _borrowers, _threads_before
-    with _threads_lock:
-        own = torch.get_num_threads()  # asked in every thread: its first question resets the count
-        if _borrowers == 0:
-            _threads_before = own
-        _borrowers += 1
+class OneThread:
+    """Torch on one thread, inside `with`. Several threads may be inside at once.
+
+    Clients already fill the cores, and a sum that is split between threads rounds differently.
+    """
+
+    def __init__(self) -> None:
+        self._usual = torch.get_num_threads()  # later, this may be another borrower's 1
+
+    def __enter__(self) -> None:
+        torch.get_num_threads()  # a thread's first call resets its count, so make it now
         torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        with _threads_lock:
-            _borrowers -= 1
-            torch.set_num_threads(_threads_before)
+
+    def __exit__(self, *_: object) -> None:
+        torch.set_num_threads(self._usual)
