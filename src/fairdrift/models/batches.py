@@ -1,12 +1,34 @@
 """Training plans."""
 
+from functools import cache
+from typing import Any
+
 import numpy as np
 
+from fairdrift.core.codec import Array
 from fairdrift.models.base import Batches
 
 
 def shuffled_epochs(rows: int, epochs: int, batch_size: int, rng: np.random.Generator) -> Batches:
     """Every row once an epoch, in a new order each time. An epoch's last batch may be short."""
-    order = rng.permuted(np.tile(np.arange(rows, dtype=np.int32), (epochs, 1)), axis=1)
+    order = _compiled_shuffles()(rng.random((epochs, rows)))
     starts = np.arange(epochs)[:, None] * rows + np.arange(0, rows, batch_size)
     return Batches(order.ravel(), np.append(starts, epochs * rows).astype(np.int32))
+
+
+def _shuffles(uniform: Array) -> Array:
+    """Fisher-Yates on each row. NumPy's own takes a third as long as training a small network."""
+    order = np.zeros(uniform.shape, np.int32)
+    for epoch in range(len(order)):
+        for last in range(order.shape[1]):
+            other = int(uniform[epoch, last] * (last + 1))
+            order[epoch, last] = order[epoch, other]
+            order[epoch, other] = last
+    return order
+
+
+@cache
+def _compiled_shuffles() -> Any:
+    from numba import njit  # importing it takes a while, and an audit never needs it
+
+    return njit(cache=True, nogil=True)(_shuffles)

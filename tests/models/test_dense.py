@@ -1,0 +1,135 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fairdrift.models import dense
+from fairdrift.models.base import Batches, Inputs
+from fairdrift.models.batches import shuffled_epochs
+from fairdrift.models.dense import Dense
+
+
+def sample(inputs, classes, rows=53):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, inputs)).astype(np.float32)
+    return x, rng.integers(classes, size=rows).astype(np.int32), rng
+
+
+def autograd_twin(torch, options, params, sizes):
+    """The same network on one flat tensor, written from the documented layout."""
+    flat = torch.tensor(params, dtype=torch.float64, requires_grad=True)
+
+    def forward(x):
+        values, at = torch.tensor(x, dtype=torch.float64), 0
+        for layer, (before, after) in enumerate(pairwise(sizes)):
+            matrix, bias = flat[at : at + (before + 1) * after].split([before * after, after])
+            at += (before + 1) * after
+            if layer == len(sizes) - 2:
+                logits = values @ matrix.view(after, before).T + bias
+                return torch.cat([0 * logits, logits], 1) if after == 1 else logits
+            values = getattr(torch, options.activation)(values @ matrix.view(before, after) + bias)
+        raise AssertionError
+
+    return flat, forward
+
+
+@pytest.mark.parametrize("classes", [2, 5, 33])
+@pytest.mark.parametrize("hidden", [(), (10,), (32,), (7, 40, 31)])
+@pytest.mark.parametrize(
+    ("activation", "optimiser", "rate", "decay"),
+    [
+        ("tanh", "sgd", 0.1, 0),
+        ("relu", "sgd", 0.1, 0),
+        ("relu", "sgd", 0.1, 0.01),
+        ("tanh", "adam", 0.01, 0),
+        ("relu", "amsgrad", 0.01, 0.001),
+    ],
+)
+def test_training_matches_autograd(classes, hidden, activation, optimiser, rate, decay):
+    torch = pytest.importorskip("torch")
+    options = Dense(
+        hidden=hidden,
+        activation=activation,
+        optimiser=optimiser,
+        learning_rate=rate,
+        weight_decay=decay,
+    )
+    x, y, rng = sample(35, classes)
+    model = options.build(Inputs((35,)), classes, 0)
+    start = model.init(rng) + rng.normal(0, 0.05, model.trainable).astype(np.float32)
+    plan = shuffled_epochs(len(y), 2, 10, rng)
+    weights = rng.uniform(0, 2, len(y)).astype(np.float32)
+
+    sizes = [35, *hidden, 1 if classes == 2 else classes]
+    flat, forward = autograd_twin(torch, options, start, sizes)
+    stepper = (
+        torch.optim.SGD([flat], rate, weight_decay=decay)
+        if optimiser == "sgd"
+        else torch.optim.Adam([flat], rate, weight_decay=decay, amsgrad=optimiser == "amsgrad")
+    )
+    for rows in np.split(plan.order, plan.bounds[1:-1]):
+        stepper.zero_grad()
+        labels = torch.tensor(y[rows]).long()
+        losses = torch.nn.functional.cross_entropy(forward(x[rows]), labels, reduction="none")
+        (losses * torch.tensor(weights[rows])).mean().backward()
+        stepper.step()
+
+    trained = model.train(start, x, y, Batches(plan.order, plan.bounds, weights), rng)
+    assert np.abs(trained - start).max() > 0.01
+    np.testing.assert_allclose(trained, flat.detach(), atol=1e-4)
+    np.testing.assert_allclose(model.predict(trained, x), forward(x).softmax(1).detach(), atol=1e-4)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(st.lists(st.integers(1, 70), max_size=3), st.integers(2, 6), st.integers(0, 40))
+def test_added_inputs_change_no_prediction(hidden, classes, added):
+    x, _, rng = sample(9 + added, classes, rows=130)
+    narrow, wide = (Dense(hidden=hidden).build(Inputs((n,)), classes, 0) for n in (9, 9 + added))
+    params = narrow.init(rng)
+    after = wide.predict(narrow.widen(params, 9 + added), x)
+    np.testing.assert_allclose(after, narrow.predict(params, x[:, :9]), atol=1e-6)
+    np.testing.assert_allclose(after.sum(axis=1), 1, atol=1e-5)
+
+
+def test_the_head_reads_the_embedding():
+    x, _, rng = sample(6, 3)
+    model = Dense(hidden=(8, 5)).build(Inputs((6,)), 3, 0)
+    params = rng.normal(size=model.trainable).astype(np.float32)
+    head = params[model.head]
+    odds = np.exp(model.embed(params, x) @ head[:15].reshape(3, 5).T + head[15:])
+    expected = odds / odds.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(model.predict(params, x), expected, atol=1e-5)
+
+
+def test_stored_bytes_train_like_floats(monkeypatch):
+    monkeypatch.setattr(dense, "DECODED_VALUES", 100)
+    _, y, rng = sample(4, 2)
+    stored = rng.integers(256, size=(len(y), 4)).astype(np.uint8)
+    options, plan = Dense(optimiser="adam", learning_rate=0.01), shuffled_epochs(len(y), 3, 8, rng)
+    decoding = options.build(Inputs((4,), lambda x: x / np.float32(255)), 2, 0)
+    start = decoding.init(rng)
+    expected = options.build(Inputs((4,)), 2, 0).train(
+        start, stored / np.float32(255), y, plan, rng
+    )
+    np.testing.assert_array_equal(decoding.train(start, stored, y, plan, rng), expected)
+
+
+def test_no_rows():
+    x, y, rng = sample(4, 2, rows=0)
+    model = Dense().build(Inputs((4,)), 2, 0)
+    start = model.init(rng)
+    assert model.predict(start, x).shape == (0, 2)
+    np.testing.assert_array_equal(
+        model.train(start, x, y, shuffled_epochs(0, 2, 8, rng), rng), start
+    )
+
+
+def test_epochs_are_uniform_shuffles():
+    plan = shuffled_epochs(3, 6000, 2, np.random.default_rng(0))
+    orders, counts = np.unique(plan.order.reshape(-1, 3), axis=0, return_counts=True)
+    assert (np.sort(orders) == [0, 1, 2]).all()
+    assert len(counts) == 6
+    assert np.abs(counts - 1000).max() < 100
+    assert plan.bounds[:5].tolist() == [0, 2, 3, 5, 6]
