@@ -81,8 +81,8 @@ def test_the_drift_network_is_the_papers():
     assert not any(bias.any() for bias in pieces[1::2])
 
 
-def test_another_optimizer_runs_in_torch():
-    assert isinstance(DriftCnn(optimizer="adam").build(Inputs((1, 8, 8)), 3, 0), TorchModel)
+def test_another_optimiser_runs_in_torch():
+    assert isinstance(DriftCnn(optimiser="adam").build(Inputs((1, 8, 8)), 3, 0), TorchModel)
 
 
 @pytest.mark.parametrize("shape", [(14,), (1, 3, 28)])

@@ -53,5 +53,5 @@ class Feed:
 def _shifted(images: Array, shifts: Array) -> Array:
     """Each image moved by up to a pixel each way, with zeros coming in."""
     padded = np.pad(images, [(0, 0), (0, 0), (1, 1), (1, 1)])
-    windows = sliding_window_view(padded, images.shape[2:], axis=(2, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(padded, images.shape[2:], axis=(2, 3))
     return windows[np.arange(len(images)), :, shifts[:, 0], shifts[:, 1]]

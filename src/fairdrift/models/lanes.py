@@ -8,14 +8,16 @@ Arrays are C-contiguous, and addressed by flat position with no bounds check.
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core.cgutils import get_or_insert_function
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 LANES = 32
 _FLOAT = ir.FloatType()
 _VECTOR = ir.VectorType(_FLOAT, LANES)
 _INDEX = ir.IntType(32)
+
+intrinsic: Any = extending.intrinsic  # its stubs keep the first argument, which callers leave out
 
 
 class _Lanes(types.Type):

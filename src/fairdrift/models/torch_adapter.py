@@ -26,8 +26,8 @@ from fairdrift.models.torch_state import OneThread, find_device, seeded
 ROWS_TO_SCORE = 128
 ROWS_TO_PROBE = 3
 
-Optimizer = Literal["sgd", "momentum", "adam", "amsgrad", "adamw", "rmsprop", "sign"]
-OPTIMIZERS: dict[str, tuple[str, dict[str, Any]]] = {
+Optimiser = Literal["sgd", "momentum", "adam", "amsgrad", "adamw", "rmsprop", "sign"]
+OPTIMISERS: dict[str, tuple[str, dict[str, Any]]] = {
     "sgd": ("SGD", {}),
     "momentum": ("SGD", {"momentum": 0.9}),
     "adam": ("Adam", {"fused": True}),
@@ -41,10 +41,10 @@ OPTIMIZERS: dict[str, tuple[str, dict[str, Any]]] = {
 class TorchArchitecture(Architecture):
     """A network in torch. Subclasses say which."""
 
-    optimizer: Optimizer = "sgd"
+    optimiser: Optimiser = "sgd"
     learning_rate: float = Field(0.01, gt=0)
     weight_decay: float = Field(0, ge=0)
-    device: str = Field("cpu", pattern=r"^(cpu|cuda(:(0|[1-9]\d?))?)$")
+    device: str = "cpu"
     augment: bool = False  # shift each training image by up to a pixel
 
     @abstractmethod
@@ -124,9 +124,9 @@ class TorchModel(Model):
         self, params: Params, x: Array, y: Array, batches: Batches, rng: np.random.Generator
     ) -> Params:
         settings = self._settings
-        name, options = OPTIMIZERS[settings.optimizer]
+        name, options = OPTIMISERS[settings.optimiser]
         with self._holding(params) as network, torch.enable_grad():
-            optimizer = getattr(torch.optim, name)(
+            optimiser = getattr(torch.optim, name)(
                 network.learned(),
                 lr=settings.learning_rate,
                 weight_decay=settings.weight_decay,
@@ -142,8 +142,8 @@ class TorchModel(Model):
                     _per_class(logits), self._tensor(part.y), reduction="none"
                 )
                 losses.backward(self._tensor(part.shares))
-                optimizer.step()
-                optimizer.zero_grad()
+                optimiser.step()
+                optimiser.zero_grad()
             return self._read(network)
 
     def _score(self, params: Params, x: Array, pick: Callable[[Tensor, Tensor], Tensor]) -> Array:

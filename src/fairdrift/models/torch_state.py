@@ -15,10 +15,13 @@ _generators_lock = threading.RLock()
 
 def find_device(name: str) -> torch.device:
     """The device called `cpu`, `cuda` or `cuda:N`."""
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise UserError(f"This torch ({torch.__version__}) sees no device {name}. Set device=cpu.")
-    return torch.device("cuda", device.index or 0) if device.type == "cuda" else device
+    choices = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    full_name = "cuda:0" if name == "cuda" else name
+    if full_name not in choices:
+        raise UserError(
+            f"Torch {torch.__version__} sees no device {name!r}. Choices: {', '.join(choices)}."
+        )
+    return torch.device(full_name)
 
 
 def generators(device: torch.device) -> list[torch.Generator]:

@@ -11,7 +11,7 @@ from fairdrift.models.backbones import ShuffleNetV2, load_weights
 from fairdrift.models.base import Inputs, Model
 from fairdrift.models.cnn import FusedCnn, Layers
 from fairdrift.models.feed import Feed
-from fairdrift.models.torch_adapter import Optimizer, TorchArchitecture
+from fairdrift.models.torch_adapter import Optimiser, TorchArchitecture
 
 
 class _FlattenChannelsLast(nn.Module):
@@ -49,7 +49,7 @@ class _SmallCnn(TorchArchitecture):
 
     def build(self, inputs: Inputs, classes: int, seed: int) -> Model:
         model = super().build(inputs, classes, seed)
-        if (self.device, self.optimizer, self.weight_decay) != ("cpu", "sgd", 0):
+        if (self.device, self.optimiser, self.weight_decay) != ("cpu", "sgd", 0):
             return model
         return FusedCnn(model, self.layers, Feed(inputs, self.augment), self.learning_rate)
 
@@ -86,7 +86,7 @@ def _cifar_head(features: int, classes: int) -> nn.Module:
 class ShuffleNet(TorchArchitecture):
     """FairFedDrift's network for CIFAR-10. Only its BatchNorm layers and its head train."""
 
-    optimizer: Optimizer = "sign"
+    optimiser: Optimiser = "sign"
     weights: str = "imagenet"  # or random, or a safetensors file
     pixels: int = Field(224, ge=32, le=1024)
 

@@ -1,12 +1,14 @@
 """FairFedDrift's image benchmarks: for the minority alone, two classes swap their labels."""
 
 import hashlib
+import warnings
 from abc import abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import safetensors.numpy
+from filelock import FileLock
 from pydantic import Field
 
 from fairdrift.core.codec import Array
@@ -24,6 +26,7 @@ from fairdrift.runs.presets.drift import DriftPreset
 GROUPS = ("0", "1")
 SIDE = 28
 MINORITY_CLASSES = 5  # of CIFAR-10
+BACKBONES = {"resnet18": "fairdrift.models.backbones:embed_images"}
 
 
 class ImageDrift(DriftPreset):
@@ -143,13 +146,15 @@ class Cifar10Drift(ImageDrift):
         file = Path(self.weights).expanduser()
         key = hashlib.sha256(images.data)
         key.update(file.read_bytes() if file.is_file() else self.weights.encode())
-        path = cache_folder() / "features" / f"resnet18-{self.pixels}-{key.hexdigest()[:16]}"
-        path = path.with_suffix(".safetensors")
-        if not path.is_file():
-            embed = find(
-                "backbone", "resnet18", {"resnet18": "fairdrift.models.backbones:embed_images"}
-            )
-            path.parent.mkdir(parents=True, exist_ok=True)
-            features = embed(images, self.weights, self.pixels, self.device, worker_count(None))
-            write_file(path, safetensors.numpy.save({"features": features}))
+        folder = cache_folder() / "features"
+        folder.mkdir(parents=True, exist_ok=True)
+        path = folder / f"resnet18-{self.pixels}-{key.hexdigest()[:16]}.safetensors"
+        with FileLock(path.with_suffix(".lock")):  # the runs of a sweep all arrive here at once
+            if not path.is_file():
+                embed = find("backbone", "resnet18", BACKBONES)
+                warnings.warn(
+                    f"Embedding CIFAR-10 into {folder}, once: minutes on a CPU.", stacklevel=1
+                )
+                features = embed(images, self.weights, self.pixels, self.device, worker_count(None))
+                write_file(path, safetensors.numpy.save({"features": features}))
         return safetensors.numpy.load_file(path)["features"]

@@ -57,7 +57,7 @@ class ToyDrift(DriftPreset):
             "batch_size": 50,
             "hidden": (2 * self.features,),
             "activation": "relu",
-            "optimizer": "amsgrad",
+            "optimiser": "amsgrad",
             "learning_rate": 0.01,
             "weight_decay": 0.001,
         } | (own_test if self.method in ("feddrift", "feddrift-eager") else {})
