@@ -1,26 +1,21 @@
 """The one round that every federated method uses: select, train, aggregate."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from fairdrift.federation.client import Request
-from fairdrift.federation.conversation import Conversation
-from fairdrift.federation.events import Event, Note
+from fairdrift.federation.conversation import Conversation, ask
+from fairdrift.federation.events import Note
+from fairdrift.federation.lineup import Lineup
+from fairdrift.federation.losses import loss_requests, pooled_loss
 from fairdrift.federation.requests import Update
 from fairdrift.federation.step import Step
 
 Key = TypeVar("Key", bound=Hashable)
-
-
-@dataclass(frozen=True)
-class RoundRecord(Event):
-    table = "rounds"
-    round: int
-    trained: int  # clients whose updates were averaged
 
 
 @dataclass(frozen=True)
@@ -49,32 +44,67 @@ def run_round(
 ) -> Conversation[Outcome[Key]]:
     """Have some of the clients in `jobs` train, and average the updates that share a key.
 
-    Each job is a request with a `params` field. `sizes` is each client's rows by group, for the
-    selector. A client that is not chosen gets its request in `otherwise`, in the same message.
+    Each job is a request with a `params` field, and with `steps` if it learns from scored rows.
+    `sizes` is each client's rows by group, for the selector. A client that does not train gets
+    its request in `otherwise`: in the same message, or in one more if it fell silent.
     """
     started = perf_counter()
-    chosen = step.scheduling.choose(step.schedule, {client: sizes[client] for client in jobs})
-    training = {client: list(jobs[client].values()) for client in chosen}
-    resting = {name: [job] for name, job in (otherwise or {}).items() if name not in training}
+    lineup = _line_up(step, jobs, sizes)
+
+    def losses_of(client: str) -> list[Any]:
+        return loss_requests(jobs[client].values(), step.index, number)
+
+    if asked := lineup.shortlist():
+        replies = yield {client: losses_of(client) for client in asked}
+        lineup.hear({client: pooled_loss(losses) for client, losses in replies.items()})
+    training = {client: list(jobs[client].values()) for client in lineup.choose()}
+    if lineup.reads_losses:
+        training = {client: own + losses_of(client) for client, own in training.items()}
+    otherwise = otherwise or {}
+    resting = {name: [job] for name, job in otherwise.items() if name not in training}
     replies = yield {**training, **resting}
+
+    idle = {client: replies[client][0] for client in resting if client in replies}
+    heard = {client: replies[client] for client in training if client in replies}
+    if silent := [client for client in training if client not in heard]:
+        idle |= yield from ask({name: otherwise[name] for name in silent if name in otherwise})
+    if lineup.reads_losses:
+        lineup.hear({name: pooled_loss(own[len(jobs[name]) :]) for name, own in heard.items()})
 
     updates: dict[str, dict[Key, Update]] = {}
     by_key: dict[Key, list[Update]] = {}
-    for client in chosen:
-        for (key, job), update in zip(jobs[client].items(), replies.get(client, ()), strict=False):
+    faulty = []
+    for client, own in heard.items():
+        for (key, job), update in zip(jobs[client].items(), own, strict=False):
             if fault := _fault(job, update):
                 step.record(Note(f"An update was left out of round {number}: {fault}.", client))
+                faulty.append(client)
             elif update.weight > 0:
                 updates.setdefault(client, {})[key] = update
                 by_key.setdefault(key, []).append(update)
-    means = {key: average(parts) for key, parts in by_key.items()}
+    combine = average if step.scheduling.weighting == "rows" else _average_equally
+    means = {key: combine(parts) for key, parts in by_key.items()}
 
-    step.record(RoundRecord(number, len(updates)))
+    step.record(lineup.close(number, silent + faulty))
     step.cost.rows_trained += sum(mean.rows_trained for mean in means.values())
     step.cost.train_seconds += perf_counter() - started
     step.on_round()
-    idle = {client: replies[client][0] for client in resting if client in replies}
     return Outcome(means, updates, idle)
+
+
+def _line_up(
+    step: Step, jobs: Mapping[str, Mapping[Any, Any]], sizes: Mapping[str, Mapping[str, int]]
+) -> Lineup:
+    # The agenda's order, since draws go by position and replies may come in any order.
+    offered = {client: sizes[client] for client in step.agenda.clients if client in jobs}
+    sent = np.array([sum([job.params.size for job in jobs[name].values()]) for name in offered])
+    return Lineup(step.scheduling, step.schedule, step.seed, offered, step.training.epochs, sent)
+
+
+def _average_equally(updates: Iterable[Update]) -> Update:
+    parts = list(updates)
+    mean = average(Update(part.params, 1, part.rows_trained) for part in parts)
+    return replace(mean, weight=sum(part.weight for part in parts))
 
 
 def _fault(job: Any, update: Update) -> str | None:

@@ -1,25 +1,149 @@
-"""What the round asks of selection."""
+"""Selection's settings, and its ledger in the server's state."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
 
+import numpy as np
+from pydantic import Field, field_validator, model_validator
+
+from fairdrift.core.codec import Array
+from fairdrift.core.errors import UserError, unknown_name
 from fairdrift.core.options import Options
+from fairdrift.core.registry import find
+from fairdrift.selection import SELECTORS
+from fairdrift.selection.base import Selector
+
+USUAL_FRACTION = 0.4
+DRAWN_RESOURCES = ("static", "volatile")
+
+
+class Scheduling(Options):
+    selector: str = "random"
+    fraction: float = Field(1.0, gt=0, le=1)
+    resources: str = "static"  # or volatile, or the path of a trace
+    speeds: Literal["current", "last-observed"] = "current"  # what the server knows
+    availability: float = Field(1.0, gt=0, le=1)
+    drop_out: float = Field(0.0, ge=0, lt=1)
+    horizon: int = Field(50, ge=1)
+    weighting: Literal["rows", "equal"] = "rows"
+    clock_only: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _choose_some(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Naming a selector would mean nothing if everyone still trained."""
+        return {"fraction": USUAL_FRACTION, **values} if "selector" in values else values
+
+    @field_validator("selector", mode="before")
+    @classmethod
+    def _name_selector(cls, choice: Any) -> str:
+        name = f"{choice.__module__}:{choice.__qualname__}" if isinstance(choice, type) else choice
+        _find_selector(str(name))
+        return str(name)
+
+    @field_validator("resources", mode="before")
+    @classmethod
+    def _name_resources(cls, choice: Any) -> str:
+        name = str(choice)
+        if name.lower() in DRAWN_RESOURCES:
+            return name.lower()
+        if not (Path(name).suffix or Path(name).is_file()):
+            raise UserError(f"{unknown_name('resources', name, DRAWN_RESOURCES)} Or name a file.")
+        return name
+
+    @cached_property
+    def rule(self) -> Selector:
+        return _find_selector(self.selector)()
+
+
+def _find_selector(name: str) -> type[Selector]:
+    found = find("selector", name, SELECTORS)
+    if not (isinstance(found, type) and issubclass(found, Selector)):
+        raise UserError(f"The selector {name!r} is not a subclass of Selector.")
+    return found
+
+
+def _empty(*shape: int) -> Any:
+    return field(default_factory=lambda: np.zeros(shape))
 
 
 @dataclass
 class Schedule:
-    """The part of the server's state that selection keeps."""
+    """Arrays follow `clients` or `groups`, which are in the order in which they were first met."""
 
-    counts: dict[str, int] = field(default_factory=dict)
+    clients: dict[str, int] = field(default_factory=dict)
+    groups: dict[str, int] = field(default_factory=dict)
+    speeds: Array = _empty(1, 0, 2)  # [round of the trace, client, (compute, link)]
+
+    rounds: int = 0
+    client_seconds: float = 0.0
+    wall_seconds: float = 0.0
+    longest_wait: int = 0
+    lost: int = 0  # times that a chosen client did not finish
+    counts: Array = _empty(0)  # rounds that each client finished
+    waited: Array = _empty(0)
+    group_rows: Array = _empty(0)  # summed over rounds, like the next
+    group_rows_trained: Array = _empty(0)
+
+    # For the selectors alone: see `Candidates`.
+    times_chosen: Array = _empty(0)
+    debt: Array = _empty(0)
+    group_debt: Array = _empty(0)
+    observed: Array = _empty(0, 2)  # the speeds at which each client was last seen
+    losses: Array = _empty(0, 2)
+    memory: dict[str, float] = field(default_factory=dict)
+
+    def enrol(self, clients: Iterable[str]) -> Array:
+        """The positions of `clients`. New ones start level with everyone else."""
+        positions = [self.clients.setdefault(name, len(self.clients)) for name in clients]
+        self._extend(len(self.clients), 0, "counts", "waited", "times_chosen", "debt")
+        self._extend(len(self.clients), np.nan, "observed", "losses")
+        return np.array(positions, np.intp)
+
+    def tabulate(self, sizes: Iterable[Mapping[str, int]]) -> Array:
+        """Rows as [group, client], over every group met so far."""
+        held = list(sizes)
+        if new := set().union(*held) - self.groups.keys():
+            self.groups |= {name: at for at, name in enumerate(sorted(new), len(self.groups))}
+            self._extend(len(self.groups), 0, "group_rows", "group_rows_trained", "group_debt")
+        rows = [own.get(group, 0) for group in self.groups for own in held]
+        return np.array(rows, np.float64).reshape(len(self.groups), len(held))
+
+    def _extend(self, length: int, start: float, *arrays: str) -> None:
+        for name in arrays:
+            old = getattr(self, name)
+            if len(old) < length:
+                new = np.full((length - len(old), *old.shape[1:]), start)
+                setattr(self, name, np.concatenate([old, new]))
+
+    def jain(self) -> float | None:
+        """Jain's index of the counts: 1 if they are equal, and 1/N if one client has them all."""
+        squares = float(self.counts @ self.counts)
+        return float(self.counts.sum()) ** 2 / (len(self.counts) * squares) if squares else None
 
     def facts(self) -> dict[str, Any]:
         """The `selection` entry of summary.json."""
-        return {"counts": list(self.counts.values())}
 
+        def share(rows: Array, at: int) -> float | None:
+            return float(rows[at] / rows.sum()) if rows.any() else None
 
-class Scheduling(Options):
-    def choose(self, schedule: Schedule, sizes: Mapping[str, Mapping[str, int]]) -> list[str]:
-        for client in sizes:
-            schedule.counts[client] = schedule.counts.get(client, 0) + 1
-        return list(sizes)
+        return {
+            "jain": self.jain(),
+            "client_seconds": self.client_seconds,
+            "wall_seconds": self.wall_seconds,
+            "rounds": self.rounds,
+            "longest_wait": self.longest_wait,
+            "lost": self.lost,
+            "clients": list(self.clients),
+            "counts": self.counts.astype(int).tolist(),
+            "groups": {
+                name: {
+                    "share_of_rows": share(self.group_rows, at),
+                    "share_of_training": share(self.group_rows_trained, at),
+                }
+                for name, at in sorted(self.groups.items())
+            },
+        }
