@@ -1,0 +1,96 @@
+"""Tables as streams: the four sets of the FAC-Fed paper, encoded and read block by block."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from fairdrift.core.codec import Array
+from fairdrift.data.adult import load_adult
+from fairdrift.data.rows import ClientData, Rows
+from fairdrift.data.sources import fetch, source
+
+
+class StreamData(ClientData):
+    """A client's stream, which also knows which of its columns belong together."""
+
+    categories: tuple[range, ...]  # the one-hot columns of each category; numbers come before
+
+
+@dataclass(frozen=True)
+class Blocks(StreamData):
+    """Some of a table's rows in a given order, `size` of them a step."""
+
+    table: Rows
+    categories: tuple[range, ...]
+    order: Array
+    size: int
+
+    def rows(self, step: int) -> Rows:
+        return self.table.take(self.order[step * self.size : (step + 1) * self.size])
+
+
+@dataclass(frozen=True)
+class StreamSet:
+    name: str
+    label: pl.Expr
+    protected: pl.Expr
+    split_by: str
+    cuts: tuple[int, int]  # where the second and third client's ranges of `split_by` begin
+    coded: tuple[str, ...] = ()  # categories that are written as numbers
+    in_time_order: bool = False
+
+    def load(self) -> pl.DataFrame:
+        if self.name == "adult":
+            return load_adult()
+        (file,) = source(self.name).files
+        return pl.read_csv(fetch(self.name) / file, infer_schema_length=None, glob=False)
+
+    def encode(self, table: pl.DataFrame) -> tuple[Rows, tuple[range, ...]]:
+        """Numbers stay as they are, for the model to scale from the rows that it has seen."""
+        inputs = table.drop(self.label.meta.root_names())
+        named = [*inputs.select(pl.col(pl.String)).columns, *self.coded]
+        numbers = inputs.drop(named).cast(pl.Float32)
+        codes = inputs.select(pl.col(named).rank("dense").cast(pl.Int64) - 1).to_numpy()
+        starts = numbers.width + np.cumsum([0, *(codes.max(axis=0) + 1)])
+        x = np.zeros((len(table), starts[-1]), np.float32)
+        x[:, : numbers.width] = numbers.to_numpy()
+        np.put_along_axis(x, codes + starts[:-1], 1, axis=1)
+        y, group = (
+            table.select(column.cast(pl.Int32)).to_series().to_numpy()
+            for column in (self.label, ~self.protected)
+        )
+        return Rows(x, y, group, ("0", "1")), tuple(map(range, starts[:-1], starts[1:]))
+
+
+BANK = StreamSet(
+    "bank",
+    label=pl.col("y") == "yes",
+    protected=pl.col("marital") == "married",
+    split_by="age",
+    cuts=(30, 40),
+    in_time_order=True,
+)
+DEFAULT = StreamSet(
+    "default",
+    label=pl.col("y") == 1,
+    protected=pl.col("SEX") == "female",
+    split_by="AGE",
+    cuts=(30, 40),
+    coded=("EDUCATION", "MARRIAGE", *(f"PAY_{month}" for month in (0, 2, 3, 4, 5, 6))),
+)
+LAW = StreamSet(
+    "law",
+    label=pl.col("y") == 1,
+    protected=pl.col("sex") == 1,
+    split_by="fam_inc",
+    cuts=(3, 4),
+    coded=("decile1b", "decile3", "fulltime", "fam_inc", "sex", "race", "tier"),
+)
+ADULT = StreamSet(
+    "adult",
+    label=pl.col("income") == ">50K",
+    protected=pl.col("sex") == "Female",
+    split_by="age",
+    cuts=(30, 40),
+)

@@ -1,0 +1,171 @@
+"""FAC-Fed (Badar et al., 2023), and AC-Fed, which is the same without its fairness steps.
+
+Each client works through its block row by row (see `facfed_kernels`), and the server takes the
+plain mean of the parameters.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from fairdrift.core.codec import Array
+from fairdrift.core.errors import UserError
+from fairdrift.federation.client import Client, Request
+from fairdrift.federation.conversation import Conversation
+from fairdrift.federation.events import Alarm
+from fairdrift.federation.requests import Served
+from fairdrift.federation.step import Step
+from fairdrift.methods.facfed_kernels import NEXT, PEAK, Memory, Rule, work_through
+from fairdrift.methods.streaming import (
+    NO_PARAMS,
+    BlockUpdate,
+    Constraint,
+    StreamMethod,
+    Synthetic,
+    sync,
+)
+from fairdrift.models.base import Params, decide
+from fairdrift.models.hedge import HedgeModel
+
+
+@dataclass
+class FacFedState:
+    params: Params
+    groups: list[str] = field(default_factory=list)  # as they first appeared
+
+
+@dataclass(frozen=True)
+class Cfsote:
+    """The settings of the fairness steps. With no window, there are none."""
+
+    window: int = 0
+    constraint: Constraint = "parity"
+    tolerance: float = 1.0
+    oversampling: float = 0.0
+    gap_scale: float = 1.0
+
+    def rule(self) -> Rule:
+        first_label = int(self.constraint == "opportunity")
+        return Rule(first_label, self.tolerance, self.oversampling, self.gap_scale)
+
+
+class AcFed(StreamMethod[FacFedState]):
+    defaults: ClassVar[dict[str, Any]] = {"model": "hedge"}
+
+    def cfsote(self) -> Cfsote:
+        return Cfsote()
+
+    def note_groups(self, known: list[str], present: list[str]) -> None:
+        """Add to `known` the groups that the method tells apart."""
+
+    def start(self, params: Params) -> FacFedState:
+        return FacFedState(params)
+
+    def serving(self, state: FacFedState, client: str) -> Served:
+        return Served(0, state.params)
+
+    def learn(self, state: FacFedState, step: Step) -> Conversation[FacFedState]:
+        if not isinstance(step.model, HedgeModel):
+            raise UserError("facfed and acfed work with model=hedge only.")
+        self.note_groups(state.groups, [group for own in step.sizes.values() for group in own])
+        second_group, cfsote = (state.groups[1:] or [None])[0], self.cfsote()
+
+        def block(client: str, learns: bool) -> FacFedBlock:
+            return FacFedBlock(step.index, state.params, learns, second_group, cfsote)
+
+        state.params, replies = yield from sync(step, state.params, block)
+        for client, reply in replies.items():
+            if reply.signals:
+                step.record(Alarm("all-groups", client))
+            if reply.made or reply.skipped:
+                step.record(Synthetic(client, reply.made, reply.skipped))
+        return state
+
+
+class FacFed(AcFed):
+    constraint: Constraint = "parity"
+    tolerance: float = Field(0.01, ge=0, le=1)  # ε
+    oversampling: float = Field(0.05, ge=0, le=10)  # λ = oversampling * (1 + |gap| / gap_scale)
+    gap_scale: float = Field(0.2, ge=0.001)
+    window_rows: int = Field(1000, gt=30, le=100_000)
+
+    def cfsote(self) -> Cfsote:
+        return Cfsote(
+            self.window_rows, self.constraint, self.tolerance, self.oversampling, self.gap_scale
+        )
+
+    def note_groups(self, known: list[str], present: list[str]) -> None:
+        groups = list(dict.fromkeys(known + present))
+        if len(groups) > 2:
+            raise UserError(
+                f"facfed compares two groups, and this data has {len(groups)}, among them "
+                f"{', '.join(map(repr, groups[:3]))}. The method auto takes any number."
+            )
+        known[:] = groups
+
+
+@dataclass
+class FacFedMemory:
+    """The fields of `Memory`, as a client stores them."""
+
+    rows: Array
+    accepted: Array
+    eddm: Array
+    window: Array
+    cells: Array
+    filled: Array
+
+    @classmethod
+    def empty(cls, window: int) -> "FacFedMemory":
+        return cls(
+            rows=np.zeros((2, 2), np.int64),
+            accepted=np.zeros((2, 2), np.int64),
+            eddm=np.zeros(PEAK + 1),
+            window=np.zeros((window, 0), np.float32),
+            cells=np.zeros(window, np.uint8),
+            filled=np.zeros(NEXT + 1, np.int64),
+        )
+
+    def for_kernel(self, inputs: int) -> Memory:
+        if added := inputs - self.window.shape[1]:
+            self.window = np.pad(self.window, ((0, 0), (0, added)))
+        return Memory(**vars(self))
+
+
+@dataclass(frozen=True)
+class FacFedUpdate(BlockUpdate):
+    signals: int
+    made: int
+    skipped: int
+
+
+@dataclass(frozen=True)
+class FacFedBlock(Request[FacFedUpdate]):
+    """Reveals the parameters after a block, its summary, and counts of signals and new rows."""
+
+    step: int
+    params: Params
+    learns: bool
+    second_group: str | None
+    cfsote: Cfsote
+
+    def run(self, client: Client) -> FacFedUpdate:
+        model, rows = client.model, client.data.rows(self.step)
+        assert isinstance(model, HedgeModel)
+        memory = client.recall(FacFedMemory, lambda: FacFedMemory.empty(self.cfsote.window))
+        sides = np.array([name == self.second_group for name in rows.group_names], np.int32)
+        network = model.network(self.params)
+        probabilities, signals, made, skipped = work_through(
+            network,
+            memory.for_kernel(model.inputs),
+            self.cfsote.rule(),
+            (model.floats(rows.x), rows.y.astype(np.int32), sides[rows.group]),
+            self.learns,
+            client.rng("cfsote", self.step),
+        )
+        summary = client.tally(self.step, 0, rows, decide(probabilities), probabilities)
+        params = model.params(network) if self.learns else NO_PARAMS
+        trained = self.learns * len(rows) + made
+        return FacFedUpdate(params, 1.0, trained, summary, signals, made, skipped)

@@ -1,0 +1,63 @@
+"""Models that learn a row at a time, and scale their inputs from the rows already seen.
+
+The running moments are buffers among the parameters, so a sync pools them along with the weights,
+and a stored model needs nothing else to predict.
+"""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from fairdrift.core.codec import Array
+from fairdrift.models.base import Model, Params
+
+F = np.float32
+LONGEST_MEMORY = 100_000  # rows; past this the moments forget, before float32 would stall them
+FURTHEST = 5.0  # standard deviations
+MEAN, VARIANCE, IS_NUMBER = range(3)  # the rows of `moments`
+
+_FLAGS: dict[str, Any] = {"fastmath": {"contract", "arcp"}, "error_model": "numpy", "nogil": True}
+kernel = njit(cache=True, **_FLAGS)
+inner = njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_FLAGS)
+
+
+class OnlineModel(Model):
+    inputs: int
+    size: int  # of the parameters, with their buffers
+
+    @abstractmethod
+    def prequential(self, params: Params, x: Array, y: Array) -> tuple[Params, Array]:
+        """The parameters after the rows, and each row's probabilities from before it was seen."""
+
+    @abstractmethod
+    def widen(self, params: Params, inputs: int) -> Params:
+        """The same function of `inputs` inputs: those past the present ones have zero weights."""
+
+    def own_copy(self, params: Params) -> Params:
+        # The kernels check no bounds, so a vector of another length must not reach them.
+        return np.array(params, F).reshape(self.size)
+
+    def floats(self, x: Array) -> Array:
+        return np.require(x.reshape(len(x), self.inputs), F, "CW")
+
+
+@inner
+def standardise(moments: Array, x: Array, scaled: Array) -> None:
+    """A column that has only ever held 0 and 1 is a category's flag, and stays as it is."""
+    for i in range(len(x)):
+        deviation = (x[i] - moments[MEAN, i]) / np.sqrt(moments[VARIANCE, i] + F(1e-30))
+        is_number = (moments[IS_NUMBER, i] > 0) | ((x[i] != 0) & (x[i] != 1))
+        scaled[i] = min(max(deviation, F(-FURTHEST)), F(FURTHEST)) if is_number else x[i]
+
+
+@inner
+def observe(moments: Array, seen: Array, x: Array) -> None:
+    seen[0] = min(seen[0] + F(1), F(LONGEST_MEMORY))
+    share = F(1) / seen[0]
+    for i in range(len(x)):
+        step = x[i] - moments[MEAN, i]
+        moments[MEAN, i] += share * step
+        moments[VARIANCE, i] = (F(1) - share) * (moments[VARIANCE, i] + share * step * step)
+        moments[IS_NUMBER, i] = F((moments[IS_NUMBER, i] > 0) | ((x[i] != 0) & (x[i] != 1)))
