@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fairdrift.workflows.run import run_arrays as run_arrays
 
 _HOMES = {
+    "OnlineClassifier": "workflows.online",
     "UserError": "core.errors",
     "audit": "workflows.audit",
     "demo": "workflows.demo",

@@ -67,13 +67,13 @@ def _parse(name: str, lines: list[str], concepts: int) -> Array:
         for column, value in enumerate(values, 1):
             if value not in spellings:
                 raise UserError(
-                    f"{name}, line {line}, column {column}: {cells[column - 1]!r} is not a concept. "
+                    f"{name}, line {line}, column {column}: {cells[column - 1]!r} is no concept. "
                     f"Use 0 to {concepts - 1} or A to {CONCEPT_LETTERS[concepts - 1]}, "
                     "with a row for each step, a column for each client, and no index column."
                 )
         if steps and len(values) != len(steps[0]):
             raise UserError(
-                f"{name}, line {line}: {len(values)} clients, but the first step has {len(steps[0])}."
+                f"{name}, line {line}: {len(values)} clients, but step 0 has {len(steps[0])}."
             )
         steps.append([spellings[value] for value in values])
     if len(steps) < 2:

@@ -1,6 +1,6 @@
 """The requests that methods share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import Field
 
@@ -24,6 +24,7 @@ class Served:
     model: int
     params: Params
     threshold: float = 0.5
+    group_thresholds: dict[str, float] = field(default_factory=dict)  # in place of `threshold`
 
 
 @dataclass(frozen=True)

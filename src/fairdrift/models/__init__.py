@@ -3,6 +3,7 @@
 MODELS = {
     "dense": "fairdrift.models.dense:Dense",
     "hedge": "fairdrift.models.hedge:Hedge",
+    "binned": "fairdrift.models.binned:Binned",
     "drift-cnn": "fairdrift.models.vision:DriftCnn",
     "edge-cnn": "fairdrift.models.vision:EdgeCnn",
     "shufflenet": "fairdrift.models.vision:ShuffleNet",

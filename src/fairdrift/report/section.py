@@ -40,3 +40,7 @@ def listed(names: Sequence[object], most: int = 6) -> str:
     if len(words) > most:
         words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def step_phrase(name: str | int) -> str:
+    return f"at step {name}" if isinstance(name, int) else f"in {name}"

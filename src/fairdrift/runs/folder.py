@@ -4,6 +4,7 @@ Tables grow by numbered parts, and the state says how many parts count. So a par
 that was killed is never read, and the next commit removes it.
 """
 
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -122,6 +123,12 @@ class RunFolder:
         )
         write_file(self.path / STATE, codec.dumps(checkpoint))
         self._parts += 1
+
+    def drop_table(self, name: str) -> None:
+        table, leaving = self.path / "tables" / name, self.path / "tables" / f".{name}"
+        if table.exists():
+            table.rename(leaving)  # first, so that a kill never leaves half of it to be read
+        shutil.rmtree(leaving, ignore_errors=True)
 
     def parts(self, table: str) -> list[pl.LazyFrame]:
         """The committed parts of a table, in order."""

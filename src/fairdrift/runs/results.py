@@ -110,6 +110,20 @@ class Run:
                 scored.sink_parquet(draft.absolute())
 
 
+def flat_figures(summary: dict[str, Any]) -> dict[str, float]:
+    """The defined numbers of a summary.json, by the names that they have in a sweep's results."""
+    cells = summary.get("cells", {})
+    figures = {
+        **summary["metrics"],
+        **{f"{which}_{name}": value for which in cells for name, value in cells[which].items()},
+        "alarms": len(summary["alarms"]),
+        "models": summary.get("models"),
+        **summary.get("selection", {}),
+        **summary.get("cost", {}),
+    }
+    return {name: value for name, value in figures.items() if isinstance(value, int | float)}
+
+
 def describe_groups(summary: Summary) -> dict[str, Any]:
     """The `groups` and `gaps` entries of summary.json: every rate, with counts and an interval."""
     groups: dict[str, Any] = {

@@ -84,6 +84,7 @@ def resolve(problem_type: type[Data], given: Mapping[str, Any]) -> Settings[Data
     problem = _build(problem_type, given)
     method_choice = {"method": "auto", **problem.defaults(), **given}["method"]
     method_type = _subclass("method", method_choice, problem.methods, Method)
+    problem = _build(problem_type, {**method_type.defaults, **given})
     values = {"model": "dense", **problem.defaults(), **method_type.defaults, **given}
     names = {"method": _name(method_choice), "model": _name(values["model"])}
     settings = Settings(

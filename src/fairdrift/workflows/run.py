@@ -74,7 +74,9 @@ def _execute(
         except UserError:
             folder.discard_unstarted()
             raise
-        return publish(folder.path, report=report)
+        finished = publish(folder.path, report=report)
+        folder.drop_table("scored")  # scored.parquet holds it all, and no step will follow
+        return finished
 
 
 def _check(folder: RunFolder, settings: Settings[Any], resume: bool) -> None:

@@ -1,0 +1,80 @@
+"""Several runs side by side."""
+
+from collections.abc import Sequence
+
+import altair as alt
+import polars as pl
+
+from fairdrift.report.charts import MOST_SERIES, lines, step_axis
+from fairdrift.report.figures import headline_figures
+from fairdrift.report.section import Section, Table, percent
+from fairdrift.report.timeline import by_step, groups_to_chart
+from fairdrift.runs.results import Run, flat_figures
+
+MOST_GROUPS = 4
+
+
+def sections(runs: Sequence[Run]) -> list[Section]:
+    named = _named(runs)
+    figures = {name: headline_figures(run) for name, run in named.items()}
+    settings = {name: {k: str(v) for k, v in run.config.items()} for name, run in named.items()}
+    results = _side_by_side(figures)
+    differing = [row for row in _side_by_side(settings) if len(set(row[1:])) > 1]
+    found = [Section("Results", "", _findings(named), tables=[Table(["", *named], results)])]
+    found += _over_time(named)
+    if differing:
+        found.append(Section("Settings that differ", tables=[Table(["", *named], differing)]))
+    return found
+
+
+def _named(runs: Sequence[Run]) -> dict[str, Run]:
+    """Each run under the shortest kind of name that tells them all apart."""
+    methods = [str(run.config.get("method", "audit")) for run in runs]
+    folders = [f"{run.path.resolve().name} ({m})" for run, m in zip(runs, methods, strict=True)]
+    numbered = [f"{number}: {name}" for number, name in enumerate(folders, 1)]
+    names = next(each for each in (methods, folders, numbered) if len(set(each)) == len(runs))
+    return dict(zip(names, runs, strict=True))
+
+
+def _side_by_side(columns: dict[str, dict[str, str]]) -> list[list[str]]:
+    keys = dict.fromkeys(key for column in columns.values() for key in column)
+    return [[key, *(column.get(key, "–") for column in columns.values())] for key in keys]
+
+
+def _findings(named: dict[str, Run]) -> list[str]:
+    findings = []
+    totals = [run.total for run in named.values()]
+    if len({(total.groups, total.rows.tobytes()) for total in totals if total}) > 1:
+        findings.append("These runs were not scored on the same rows, so compare them with care.")
+    figures = {name: flat_figures(run.summary) for name, run in named.items()}
+    for metric, phrase in (
+        ("worst_group_accuracy", "The worst-served group's accuracy"),
+        ("settled_worst_group_accuracy", "Once a change has had a step to be learned, it"),
+        ("accuracy", "Overall accuracy"),
+    ):
+        values = {name: own[metric] for name, own in figures.items() if metric in own}
+        if len(values) > 1:
+            worst, *_, best = sorted(values, key=values.__getitem__)
+            findings.append(
+                f"{phrase} ranges from {percent(values[worst])} with {worst} "
+                f"to {percent(values[best])} with {best}."
+            )
+    return findings
+
+
+def _over_time(named: dict[str, Run]) -> list[Section]:
+    scored = {name: run for name, run in named.items() if run.total is not None}
+    if not scored:
+        return []
+    first = next(iter(scored.values()))
+    alike = [n for n, run in scored.items() if run.about.step_names == first.about.step_names]
+    drawn = alike[:MOST_SERIES]
+    table = pl.concat(by_step(scored[name]).with_columns(run=pl.lit(name)) for name in drawn)
+    x = step_axis(first.about, table["step"].n_unique())
+    y = alt.Y("accuracy:Q", title=None, scale=alt.Scale(zero=False), axis=alt.Axis(format="%"))
+    charts = [
+        lines(table.filter(group=group), x, y, "run", f"Accuracy for “{group}”", drawn)
+        for group in groups_to_chart(first)[:MOST_GROUPS]
+    ]
+    text = f"{len(drawn)} of the {len(named)} runs are drawn." if len(drawn) < len(named) else ""
+    return [Section("Each group over time", text, charts=charts)]

@@ -1,0 +1,48 @@
+"""A run's headline figures, as the terminal and the pages show them."""
+
+from fairdrift.report.section import decimal
+from fairdrift.runs.results import Run
+
+METRIC_TITLES = {
+    "accuracy": "Accuracy",
+    "worst_group_accuracy": "Worst group's accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "auc": "AUC",
+    "parity_gap": "Parity gap",
+    "opportunity_gap": "Opportunity gap",
+}
+CELL_TITLES = {
+    "aeq": "AEQ",
+    "oeq": "OEQ",
+    "opp": "OPP",
+    "accuracy": "Accuracy",
+    "worst_group_accuracy": "Worst group's accuracy",
+    "loss_disparity": "Loss disparity",
+    "cumulative_loss_disparity": "Cumulative loss disparity",
+}
+
+
+def headline_figures(run: Run) -> dict[str, str]:
+    summary, metrics = run.summary, run.summary["metrics"]
+    figures = {
+        title: decimal(metrics[name]) for name, title in METRIC_TITLES.items() if name in metrics
+    }
+    if settled := summary.get("cells", {}).get("settled"):
+        figures["Settled AEQ"] = decimal(settled["aeq"])
+        figures["Settled accuracy"] = decimal(settled["accuracy"])
+    selection = summary.get("selection", {})
+    if run.about.kind == "edge" or not metrics:
+        figures |= {
+            title: decimal(selection[name], digits)
+            for name, title, digits in (
+                ("jain", "Jain's index", 3),
+                ("wall_seconds", "Wall seconds", 0),
+                ("client_seconds", "Client seconds", 0),
+            )
+            if name in selection
+        }
+    if run.about.kind != "edge":
+        figures["Alarms"] = f"{len(summary['alarms']):,}"
+    if run.about.kind in ("drift", "tables"):
+        figures["Models"] = f"{summary.get('models', 0):,}"
+    return figures
