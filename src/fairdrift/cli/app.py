@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from fairdrift.cli import experiments, federation, tables
+from fairdrift.cli import experiments, federation, studies, tables
 from fairdrift.cli.terminal import warn
 from fairdrift.core.errors import UserError
 
@@ -19,6 +19,7 @@ app = typer.Typer(
 )
 app.add_typer(tables.commands)
 app.add_typer(experiments.commands)
+app.add_typer(studies.commands)
 app.add_typer(federation.commands, name="federation")
 
 

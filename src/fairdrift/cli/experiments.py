@@ -17,6 +17,9 @@ commands.add_typer(data_commands, name="data")
 Preset = Annotated[
     str, Argument(metavar="PRESET|FILE.toml", help="Such as adult-drift or bank-stream.")
 ]
+ClockOnly = Annotated[
+    bool, Option("--clock-only", help="Select clients and time them, without training.")
+]
 
 
 @commands.command()
@@ -28,9 +31,7 @@ def run(
     seed: Seed = None,
     jobs: Jobs = None,
     resume: Resume = False,
-    clock_only: Annotated[
-        bool, Option("--clock-only", help="Select clients and time them, without training.")
-    ] = False,
+    clock_only: ClockOnly = False,
 ) -> None:
     """Run one method on a preset."""
     settings = read_settings(pairs, method=method, seed=seed, clock_only=clock_only or None)

@@ -1,0 +1,89 @@
+"""Sections as files for a paper: Markdown, LaTeX, CSV, and each chart as SVG and PDF."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fairdrift.core.files import write_file
+from fairdrift.report.charts import to_pdf, to_svg
+from fairdrift.report.page import render
+from fairdrift.report.section import Section, Table
+
+LATEX = str.maketrans(
+    {
+        **{mark: "\\" + mark for mark in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "[": "{[}",  # after a line break it would be read as a length
+        "±": r"$\pm$",
+        "α": r"$\alpha$",
+        "δ": r"$\delta$",
+        "λ": r"$\lambda$",
+        "\n": " ",
+    }
+)
+
+
+def write_documents(folder: Path, title: str, subtitle: str, sections: Sequence[Section]) -> None:
+    markdown, latex = [f"# {_markdown(title)}", _markdown(subtitle)], [r"% \usepackage{booktabs}"]
+    (folder / "charts").mkdir(exist_ok=True)
+    for section in sections:
+        markdown += [f"## {_markdown(section.title)}", _markdown(section.text)]
+        markdown += map(markdown_table, section.tables)
+        latex += [_latex_table(table, section.title) for table in section.tables]
+        for number, chart in enumerate(section.charts, 1):
+            stem = "-".join([*re.findall("[a-z0-9]+", section.title.lower())[:8], str(number)])
+            write_file(folder / "charts" / f"{stem}.svg", to_svg(chart))
+            write_file(folder / "charts" / f"{stem}.pdf", to_pdf(chart))
+            markdown.append(f"![](charts/{stem}.svg)")
+    write_file(folder / "results.md", "\n\n".join(filter(None, markdown)) + "\n")
+    write_file(folder / "results.tex", "\n\n".join(latex) + "\n")
+    write_file(folder / "report.html", render(title, subtitle, sections))
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*\[\]<>|&]|\b_|_\b)", r"\\\1", text).replace("\n", " ")
+
+
+def markdown_table(table: Table) -> str:
+    rows = [table.header, ["---"] * len(table.header), *table.rows]
+    body = "\n".join(f"| {' | '.join(map(_markdown, row))} |" for row in rows)
+    return f"{_markdown(table.caption)}\n\n{body}".strip()
+
+
+def _latex_table(table: Table, title: str) -> str:
+    header, *rows = (
+        " & ".join(cell.translate(LATEX) for cell in row) + r" \\"
+        for row in [table.header, *table.rows]
+    )
+    return "\n".join(
+        [
+            r"\begin{table}\centering\small",
+            rf"\caption{{{f'{title}. {table.caption}'.strip().translate(LATEX)}}}",
+            rf"\begin{{tabular}}{{{'l' * len(table.header)}}}",
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+    )
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, dict.fromkeys(key for row in rows for key in row))
+    writer.writeheader()
+    writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+    write_file(path, text.getvalue())
+
+
+def _inert(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    is_formula = isinstance(value, str) and re.match(r"[=@\t\r]|[+-](?![\d.eE+-]*$)", value)
+    return f"'{value}" if is_formula else value

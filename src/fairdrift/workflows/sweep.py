@@ -1,0 +1,99 @@
+"""Run a grid of settings, times seeds, and tabulate the results."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from fairdrift.core.errors import UserError
+from fairdrift.core.progress import Progress, silent
+from fairdrift.report.section import Section, counted
+from fairdrift.workflows.batch import MOST_RUNS, Batch, Job
+
+
+@dataclass(frozen=True)
+class Results:
+    """What a sweep or a reproduction gives: `rows` is results.csv, and `sections` its tables."""
+
+    path: Path
+    rows: list[dict[str, Any]]
+    sections: list[Section]
+
+    @property
+    def failed(self) -> list[dict[str, Any]]:
+        return [row for row in self.rows if row["status"] == "failed"]
+
+
+def sweep(
+    preset: str | Path,
+    *,
+    over: Mapping[str, Sequence[Any]],
+    out: str | Path,
+    seeds: int = 1,
+    resume: bool = False,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress = silent,
+    **settings: Any,
+) -> Results:
+    """Every combination in `over` gets the same seeds, counted from `seed`."""
+    from fairdrift.report import sweep as tabulation
+
+    grid = {key: list(dict.fromkeys(map(str, values))) for key, values in over.items()}
+    for key in grid.keys() & settings.keys():
+        raise UserError(f"{key} is both set and swept. Choose one.")
+    swept_seeds = grid.pop("seed", None)
+    if swept_seeds and (seeds != 1 or not all(seed.isdecimal() for seed in swept_seeds)):
+        raise UserError("Give seeds as whole numbers, with either --seeds or --over seed=...")
+    size = len(swept_seeds or range(seeds)) * prod(map(len, grid.values()))
+    if not 1 <= size <= MOST_RUNS:
+        raise UserError(f"A sweep has 1 to {MOST_RUNS:,} runs, and this one has {size:,}.")
+
+    def job(point: Sequence[str], **seed: int) -> Job:
+        return Job(str(preset), {**settings, **dict(zip(grid, point, strict=True)), **seed})
+
+    points = list(product(*grid.values()))
+    configs = (job(point).config for point in points)
+    first = next((config["seed"] for config in configs if isinstance(config, dict)), 0)
+    numbers = list(map(int, swept_seeds or range(first, first + seeds)))
+    planned = {(point, seed): job(point, seed=seed) for point in points for seed in numbers}
+    batch = Batch(out, list(planned.values()))
+    with batch.claimed(resume):
+        batch.execute(jobs, scheduler, progress)
+        results: dict[Any, dict[int, Any]] = {point: {} for point in points}
+        for (point, seed), each in planned.items():
+            if figures := batch.figures(each):
+                results[point][seed] = figures
+        subtitle = f"{counted(size, 'run')}, with {counted(len(numbers), 'seed')} for each setting."
+        sections = tabulation.sections(list(grid), results)
+        return conclude(batch, list(planned.values()), f"Sweep of {preset}", subtitle, sections)
+
+
+def conclude(
+    batch: Batch, jobs: Sequence[Job], title: str, subtitle: str, sections: list[Section]
+) -> Results:
+    """Write results.csv, with a row for each job, and the documents."""
+    from fairdrift.report.documents import write_csv, write_documents
+
+    keys = list(dict.fromkeys(key for job in jobs for key in job.settings))
+    rows = []
+    for job in jobs:
+        figures, error = batch.figures(job), batch.errors.get(job.name)
+        rows.append(
+            {
+                "preset": job.preset,
+                **{key: job.settings.get(key) for key in keys},
+                "status": "failed" if error else "ok" if figures else "not run",
+                "error": error,
+                "folder": f"runs/{job.name}" if figures else None,
+                **(figures or {}),
+            }
+        )
+    results = Results(batch.path, rows, sections)
+    if results.failed:
+        subtitle += f" {len(results.failed):,} failed: results.csv says why."
+    write_csv(batch.path / "results.csv", rows)
+    write_documents(batch.path, title, subtitle, sections)
+    return results
