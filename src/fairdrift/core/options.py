@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Options(BaseModel):
-    """Each field is a setting. Presets, methods, models and selectors declare their own."""
+    """Each field is a setting. Presets, methods and models declare their own."""
 
     model_config = ConfigDict(
         frozen=True,

@@ -14,7 +14,9 @@ def smote(rows: Array, count: int, rng: np.random.Generator, neighbours: int = 5
         return rows[:0]
     seeds = rng.integers(len(rows), size=count)
     distinct, position = np.unique(seeds, return_inverse=True)
-    nearest = KDTree(rows).query(rows[distinct], neighbours + 1)[1]
+    nearest = KDTree(rows, leafsize=32, balanced_tree=False).query(rows[distinct], neighbours + 1)[
+        1
+    ]
     partners = nearest[position, 1 + rng.integers(neighbours, size=count)]
     along = rng.random((count, 1), dtype=np.float32)
     return rows[seeds] + along * (rows[partners] - rows[seeds])

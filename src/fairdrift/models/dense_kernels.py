@@ -20,7 +20,9 @@ F = np.float32
 
 _FLAGS: dict[str, Any] = {"fastmath": {"contract", "arcp"}, "error_model": "numpy", "nogil": True}
 # With reference counting off, a slice costs nothing. That matters at ten rows a batch.
-_inner = njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_FLAGS)
+_inner = njit(
+    _nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_FLAGS
+)
 _allocating = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_FLAGS)
 
 

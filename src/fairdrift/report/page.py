@@ -7,17 +7,27 @@ from importlib.util import find_spec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fairdrift.report import comparison
-from fairdrift.report.charts import to_svg
 from fairdrift.report.figures import headline_figures
 from fairdrift.report.section import Section, Table, counted
 from fairdrift.runs.results import Run
 
+SECTION_MODULES = (
+    "timeline",
+    "drift",
+    "auto",
+    "merges",
+    "streams",
+    "selection",
+    "groups",
+    "tables",
+)
 MOST_NOTES = 100
 
 
 def run_page(run: Run) -> str:
-    names = ("timeline", "drift", "auto", "merges", "streams", "selection", "groups", "tables")
+    names: Sequence[str] = SECTION_MODULES
+    if run.total is None:  # nothing to chart, so the chart libraries are not loaded
+        names = ("selection", "tables")
     paths = [f"fairdrift.report.{name}" for name in names]
     sections = [s for path in paths if find_spec(path) for s in import_module(path).sections(run)]
     about = run.about
@@ -33,6 +43,8 @@ def run_page(run: Run) -> str:
 
 
 def comparison_page(runs: Sequence[Run]) -> str:
+    from fairdrift.report import comparison
+
     titles = "; ".join(dict.fromkeys(run.about.title for run in runs))
     return render(f"{len(runs)} runs compared", titles, comparison.sections(runs))
 
@@ -53,8 +65,14 @@ def render(
         figures=figures or {},
         findings=[finding for section in sections for finding in section.findings],
         sections=[section for section in sections if section.title],
-        svg=lambda chart: Markup(to_svg(chart)),
+        svg=_svg,
     )
+
+
+def _svg(chart: object) -> Markup:
+    from fairdrift.report.charts import to_svg
+
+    return Markup(to_svg(chart))
 
 
 def _closing(run: Run) -> list[Section]:

@@ -16,6 +16,7 @@ from fairdrift.metrics.rates import gap, group_rates
 from fairdrift.metrics.summary import COUNTS, Summary, total
 from fairdrift.metrics.table import KEYS, pooled
 from fairdrift.runs.folder import FORMAT, RunFolder
+from fairdrift.runs.rounds import time_to_target
 
 
 class Run:
@@ -80,8 +81,11 @@ class Run:
                 summary["cells"]["settled"] = mean_over_cells(cells.filter("settled"))
             summary |= describe_groups(self.total)
         summary["alarms"] = [self._alarm(row) for row in self.table("alarms").to_dicts()]
+        summary |= self.facts
+        if self.about.kind == "edge" and self.total is not None:
+            summary["selection"] = summary["selection"] | time_to_target(self)
         # Twelve places hide the order in which a table's parts happened to be summed.
-        text = json.dumps(summary | self.facts, allow_nan=False)
+        text = json.dumps(summary, allow_nan=False)
         return json.loads(text, parse_float=lambda number: round(float(number), 12))
 
     def _alarm(self, row: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from fairdrift.core.errors import UserError
 from fairdrift.core.progress import Progress, silent
+from fairdrift.runs.clock import time_rounds
 from fairdrift.runs.folder import RunFolder
 from fairdrift.runs.presets.arrays import Arrays, array_task
 from fairdrift.runs.presets.base import Problem, Task
@@ -70,7 +71,10 @@ def _execute(
     with folder.locked():
         _check(folder, settings, resume)  # another run may have come while the data loaded
         try:
-            simulate(settings, task, folder, jobs, progress)
+            if settings.scheduling.clock_only:
+                time_rounds(settings, task, folder)
+            else:
+                simulate(settings, task, folder, jobs, progress)
         except UserError:
             folder.discard_unstarted()
             raise
