@@ -9,7 +9,7 @@ import numpy as np
 from fairdrift.core.codec import Array
 from fairdrift.selection.base import Candidates, Selector
 
-PRICE_OF_TIME = 3  # turns of mean debt that make up for one more median client's time
+PRICE_OF_TIME = 3.5  # turns of mean debt that make up for one more median client's time
 GROUP_WEIGHT = 4  # of a group's debt, against a client's own
 OVERDUE = 15  # turns of debt past which a client trains, however slow it is
 MOST_CEILINGS = 32

@@ -1,6 +1,6 @@
 """Selection's settings, and its ledger in the server's state."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -66,8 +66,8 @@ def _find_selector(name: str) -> type[Selector]:
     return found
 
 
-def _empty(*shape: int) -> Any:
-    return field(default_factory=lambda: np.zeros(shape))
+def _empty(*shape: int) -> Callable[[], Array]:
+    return lambda: np.zeros(shape)
 
 
 @dataclass
@@ -76,24 +76,26 @@ class Schedule:
 
     clients: dict[str, int] = field(default_factory=dict)
     groups: dict[str, int] = field(default_factory=dict)
-    speeds: Array = _empty(1, 0, 2)  # [round of the trace, client, (compute, link)]
+    speeds: Array = field(default_factory=_empty(1, 0, 2))  # [round, client, (compute, link)]
 
     rounds: int = 0
     client_seconds: float = 0.0
     wall_seconds: float = 0.0
     longest_wait: int = 0
     lost: int = 0  # times that a chosen client did not finish
-    counts: Array = _empty(0)  # rounds that each client finished
-    waited: Array = _empty(0)
-    group_rows: Array = _empty(0)  # summed over rounds, like the next
-    group_rows_trained: Array = _empty(0)
+    counts: Array = field(default_factory=_empty(0))  # rounds that each client finished
+    waited: Array = field(default_factory=_empty(0))
+    group_rows: Array = field(default_factory=_empty(0))  # summed over rounds, like the next
+    group_rows_trained: Array = field(default_factory=_empty(0))
 
     # For the selectors alone: see `Candidates`.
-    times_chosen: Array = _empty(0)
-    debt: Array = _empty(0)
-    group_debt: Array = _empty(0)
-    observed: Array = _empty(0, 2)  # the speeds at which each client was last seen
-    losses: Array = _empty(0, 2)
+    times_chosen: Array = field(default_factory=_empty(0))
+    debt: Array = field(default_factory=_empty(0))
+    group_debt: Array = field(default_factory=_empty(0))
+    observed: Array = field(
+        default_factory=_empty(0, 2)
+    )  # the speeds at which each client was last seen
+    losses: Array = field(default_factory=_empty(0, 2))
     memory: dict[str, float] = field(default_factory=dict)
 
     def enrol(self, clients: Iterable[str]) -> Array:
