@@ -63,8 +63,9 @@ def test_a_round_with_no_rows_is_recorded(selector, sizes):
     assert (facts["rounds"], facts["jain"], facts["wall_seconds"]) == (2, None, 0)
 
 
-def test_trains_with_a_drift_method_alike_on_one_and_two_workers(selector, tmp_path):
-    settings = {"method": "fairfeddrift", "rounds": 2, "epochs": 1, "cell_rows": 30, **ROUGH}
+@pytest.mark.parametrize("method", ["fairfeddrift", "auto"])
+def test_trains_with_a_drift_method_alike_on_one_and_two_workers(selector, method, tmp_path):
+    settings = {"method": method, "rounds": 2, "epochs": 1, "cell_rows": 30, **ROUGH}
     one, two = (
         fairdrift.run(
             "sea-drift",

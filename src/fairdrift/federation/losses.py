@@ -36,13 +36,13 @@ class MeasureLoss(Request[Loss]):
         return Loss(held, float(losses.mean()), float(losses @ losses) / len(losses))
 
 
-def loss_requests(jobs: Iterable[Any], step: int, number: int) -> list[MeasureLoss]:
-    """For each job, the loss of its model on its `steps`.
+def loss_request(job: Any, params: Params | None, step: int, number: int) -> MeasureLoss:
+    """For the loss of `params`, or else the job's own, on the job's `steps`.
 
     A stream's job names none. Its rows are not scored yet, so the step before stands in.
     """
-    before = (step - 1,) if step else ()
-    return [MeasureLoss(job.params, getattr(job, "steps", before), (step, number)) for job in jobs]
+    steps = getattr(job, "steps", (step - 1,) if step else ())
+    return MeasureLoss(job.params if params is None else params, steps, (step, number))
 
 
 def pooled_loss(losses: Iterable[Loss]) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """The one round that every federated method uses: select, train, aggregate."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any, Generic, TypeVar
@@ -11,9 +11,10 @@ from fairdrift.federation.client import Request
 from fairdrift.federation.conversation import Conversation, ask
 from fairdrift.federation.events import Note
 from fairdrift.federation.lineup import Lineup
-from fairdrift.federation.losses import loss_requests, pooled_loss
+from fairdrift.federation.losses import loss_request, pooled_loss
 from fairdrift.federation.requests import Update
 from fairdrift.federation.step import Step
+from fairdrift.models.base import Params
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -41,18 +42,21 @@ def run_round(
     jobs: Mapping[str, Mapping[Key, Request[Update]]],
     sizes: Mapping[str, Mapping[str, int]],
     otherwise: Mapping[str, Request[Any]] | None = None,
+    serving: Callable[[str], Params] | None = None,
 ) -> Conversation[Outcome[Key]]:
     """Have some of the clients in `jobs` train, and average the updates that share a key.
 
     Each job is a request with a `params` field, and with `steps` if it learns from scored rows.
     `sizes` is each client's rows by group, for the selector. A client that does not train gets
     its request in `otherwise`: in the same message, or in one more if it fell silent.
+    If a job's `params` hold more than a model, `serving` gives the one to measure losses with.
     """
     started = perf_counter()
     lineup = _line_up(step, jobs, sizes)
 
     def losses_of(client: str) -> list[Any]:
-        return loss_requests(jobs[client].values(), step.index, number)
+        own = serving(client) if serving else None
+        return [loss_request(job, own, step.index, number) for job in jobs[client].values()]
 
     if asked := lineup.shortlist():
         replies = yield {client: losses_of(client) for client in asked}
