@@ -24,6 +24,8 @@ from fairdrift.methods.streaming import (
     Constraint,
     StreamMethod,
     Synthetic,
+    first_counted_label,
+    groups_present,
     sync,
 )
 from fairdrift.models.base import Params, decide
@@ -47,7 +49,7 @@ class Cfsote:
     gap_scale: float = 1.0
 
     def rule(self) -> Rule:
-        first_label = int(self.constraint == "opportunity")
+        first_label = first_counted_label(self.constraint)
         return Rule(first_label, self.tolerance, self.oversampling, self.gap_scale)
 
 
@@ -69,7 +71,7 @@ class AcFed(StreamMethod[FacFedState]):
     def learn(self, state: FacFedState, step: Step) -> Conversation[FacFedState]:
         if not isinstance(step.model, HedgeModel):
             raise UserError("facfed and acfed work with model=hedge only.")
-        self.note_groups(state.groups, [group for own in step.sizes.values() for group in own])
+        self.note_groups(state.groups, groups_present(step))
         second_group, cfsote = (state.groups[1:] or [None])[0], self.cfsote()
 
         def block(client: str, learns: bool) -> FacFedBlock:

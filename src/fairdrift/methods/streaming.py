@@ -37,6 +37,15 @@ class Synthetic(Event):
     skipped: int  # rows that were called for when there were too few to make them from
 
 
+def first_counted_label(constraint: Constraint) -> int:
+    """Parity counts every row towards its gap, and opportunity only the positives."""
+    return int(constraint == "opportunity")
+
+
+def groups_present(step: Step) -> list[str]:
+    return list(dict.fromkeys(group for groups in step.sizes.values() for group in groups))
+
+
 def require_two_classes(step: Step) -> None:
     if (classes := step.model.classes) != 2:
         raise UserError(f"Stream methods need two classes, and this target has {classes}.")

@@ -1,13 +1,13 @@
-"""Hedge backpropagation (Sahoo et al., 2018): each layer has a head, and the heads vote by merit."""
+"""Hedge backpropagation (Sahoo et al., 2018): each layer has a head, and the heads vote."""
 
 import numpy as np
 from pydantic import Field
 
 from fairdrift.core.codec import Array
 from fairdrift.models import hedge_kernels as kernels
-from fairdrift.models.base import Architecture, Batches, Inputs, Params
+from fairdrift.models.base import Architecture, Inputs, Params
 from fairdrift.models.lanes import LANES
-from fairdrift.models.online import F, OnlineModel
+from fairdrift.models.online import F, OnlineModel, table_width
 
 
 class Hedge(Architecture):
@@ -18,7 +18,7 @@ class Hedge(Architecture):
     smoothing: float = Field(0.2, gt=0, le=1)  # s
 
     def build(self, inputs: Inputs, classes: int, seed: int) -> "HedgeModel":
-        return HedgeModel(self, int(np.prod(inputs.shape)), classes)
+        return HedgeModel(self, table_width(inputs, "hedge"), classes)
 
 
 class HedgeModel(OnlineModel):
@@ -84,18 +84,6 @@ class HedgeModel(OnlineModel):
     def embed(self, params: Params, x: Array) -> Array:
         return kernels.infer(self.network(params), self.floats(x), True)
 
-    def prequential(self, params: Params, x: Array, y: Array) -> tuple[Params, Array]:
-        return self._fit(params, x, y, np.ones(len(y), F))
-
-    def train(
-        self, params: Params, x: Array, y: Array, batches: Batches, rng: np.random.Generator
-    ) -> Params:
-        """The rule has no batches: it takes a step on each row."""
-        order = batches.order
-        weights = np.ones(len(order)) if batches.weights is None else batches.weights[order]
-        return self._fit(params, x[order], y[order], weights)[0]
-
-    def _fit(self, params: Params, x: Array, y: Array, weights: Array) -> tuple[Params, Array]:
+    def fit(self, params: Params, x: Array, y: Array, weights: Array) -> tuple[Params, Array]:
         network = self.network(params)
-        probabilities = kernels.fit(network, self.floats(x), y.astype(np.int32), weights.astype(F))
-        return self.params(network), probabilities
+        return self.params(network), kernels.fit(network, x, y, weights)

@@ -11,7 +11,8 @@ import numpy as np
 from numba import njit
 
 from fairdrift.core.codec import Array
-from fairdrift.models.base import Model, Params
+from fairdrift.core.errors import UserError
+from fairdrift.models.base import Batches, Inputs, Model, Params
 
 F = np.float32
 LONGEST_MEMORY = 100_000  # rows; past this the moments forget, before float32 would stall them
@@ -23,17 +24,38 @@ kernel = njit(cache=True, **_FLAGS)
 inner = njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_FLAGS)
 
 
+def table_width(inputs: Inputs, model: str) -> int:
+    if inputs.decode is not None:
+        raise UserError(f"The model {model} reads tables, and this data holds images.")
+    return int(np.prod(inputs.shape))
+
+
 class OnlineModel(Model):
     inputs: int
     size: int  # of the parameters, with their buffers
 
     @abstractmethod
-    def prequential(self, params: Params, x: Array, y: Array) -> tuple[Params, Array]:
-        """The parameters after the rows, and each row's probabilities from before it was seen."""
+    def fit(self, params: Params, x: Array, y: Array, weights: Array) -> tuple[Params, Array]:
+        """`prequential` on arrays that are ready for a kernel."""
 
     @abstractmethod
     def widen(self, params: Params, inputs: int) -> Params:
         """The same function of `inputs` inputs: those past the present ones have zero weights."""
+
+    def prequential(
+        self, params: Params, x: Array, y: Array, weights: Array | None = None
+    ) -> tuple[Params, Array]:
+        """The parameters after the rows, and each row's probabilities from before it was seen."""
+        weights = np.ones(len(y), F) if weights is None else weights.astype(F)
+        return self.fit(params, self.floats(x), y.astype(np.int32), weights)
+
+    def train(
+        self, params: Params, x: Array, y: Array, batches: Batches, rng: np.random.Generator
+    ) -> Params:
+        """Takes a step on each row, whatever the batches' bounds."""
+        order = batches.order
+        weights = None if batches.weights is None else batches.weights[order]
+        return self.prequential(params, x[order], y[order], weights)[0]
 
     def own_copy(self, params: Params) -> Params:
         # The kernels check no bounds, so a vector of another length must not reach them.

@@ -1,0 +1,160 @@
+"""`auto` for streams: learn calibrated scores, and hold the gap with a threshold for each group.
+
+Fairness costs no synthetic rows and never distorts the model. docs/streams.md has the reasoning.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from fairdrift.core.codec import Array
+from fairdrift.core.errors import UserError
+from fairdrift.federation.client import Client, Request
+from fairdrift.federation.conversation import Conversation
+from fairdrift.federation.events import Alarm, Event
+from fairdrift.federation.requests import Served
+from fairdrift.federation.step import Step
+from fairdrift.methods.streaming import (
+    NO_PARAMS,
+    BlockUpdate,
+    Constraint,
+    StreamMethod,
+    groups_present,
+    sync,
+)
+from fairdrift.methods.thresholds import Ledger
+from fairdrift.metrics.drift import Watch, observe
+from fairdrift.metrics.summary import Summary, total
+from fairdrift.models.base import Params
+from fairdrift.models.online import OnlineModel
+
+ROWS_PER_TEST = 1000  # at the average client
+TESTS_PER_HORIZON = 100
+SETTLING_ROWS = 5000  # served thresholds are the controller's mean over about this many
+
+
+@dataclass(frozen=True)
+class Threshold(Event):
+    table = "thresholds"
+    group: str
+    threshold: float
+
+
+@dataclass
+class AutoStreamState:
+    params: Params
+    ledger: Ledger = field(default_factory=Ledger)
+    settled: dict[str, float] = field(default_factory=dict)
+    watch: Watch = field(default_factory=lambda: Watch(horizon=TESTS_PER_HORIZON))
+    untested: dict[str, list[Summary]] = field(default_factory=dict)
+    untested_rows: int = 0
+    untested_from: int = 0
+
+
+class AutoStream(StreamMethod[AutoStreamState]):
+    constraint: Constraint = "parity"
+    gap_memory: int | None = Field(None, ge=100)  # hold the gap over about this many recent rows
+
+    defaults: ClassVar[dict[str, Any]] = {"model": "binned"}
+
+    def start(self, params: Params) -> AutoStreamState:
+        return AutoStreamState(params)
+
+    def serving(self, state: AutoStreamState, client: str) -> Served:
+        return Served(0, state.params, state.ledger.neutral, dict(state.settled))
+
+    def learn(self, state: AutoStreamState, step: Step) -> Conversation[AutoStreamState]:
+        if not isinstance(step.model, OnlineModel):
+            raise UserError("On a stream, auto needs a model that learns by row: binned or hedge.")
+        state.ledger.admit(groups_present(step))
+        sizes = {client: sum(groups.values()) for client, groups in step.sizes.items()}
+        rows = sum(sizes.values())
+
+        def block(client: str, learns: bool) -> SteerBlock:
+            share = sizes[client] / rows
+            return SteerBlock(
+                step.index, state.params, learns, self.constraint, state.ledger, share
+            )
+
+        mean, replies = yield from sync(step, state.params, block)
+        if learners := [reply.weight for reply in replies.values() if reply.rows_trained]:
+            weights = slice(step.model.trainable)
+            mean[weights] += _overshoot(learners) * (mean[weights] - state.params[weights])
+            state.params = mean
+        if replies:
+            self._pool_decisions(state, step, list(replies.values()))
+            _test_for_drift(state, step)
+        return state
+
+    def _pool_decisions(
+        self, state: AutoStreamState, step: Step, replies: list["SteeredUpdate"]
+    ) -> None:
+        ledger, rows = state.ledger, sum(reply.weight for reply in replies)
+        if self.gap_memory:
+            ledger = state.ledger = ledger.part(np.exp(-rows / self.gap_memory))
+        ledger.offsets = np.sum([reply.weight / rows * reply.offsets for reply in replies], 0)
+        for reply in replies:
+            ledger.enter(reply.summary)
+
+        weight = min(1.0, rows / min(SETTLING_ROWS, ledger.rows.sum()))
+        for group, threshold in ledger.thresholds().items():
+            step.record(Threshold(group, threshold))
+            before = state.settled.get(group, threshold)
+            state.settled[group] = before + weight * (threshold - before)
+
+
+def _overshoot(sizes: list[float]) -> float:
+    """How far to go past the mean of the clients' steps, which is calmer than any one of them.
+
+    It stays well under 1, past which a weight that every client had settled would oscillate.
+    """
+    clients = sum(sizes) ** 2 / sum(size * size for size in sizes)
+    return min(clients**0.25 - 1, 0.75)
+
+
+def _test_for_drift(state: AutoStreamState, step: Step) -> None:
+    """A block is too few rows to test, so several are pooled first."""
+    for client, summary in step.summaries.items():
+        state.untested.setdefault(client, []).append(summary)
+        state.untested_rows += int(summary.rows.sum())
+    if state.untested_rows >= ROWS_PER_TEST * len(state.untested):
+        pooled = {client: total(parts) for client, parts in state.untested.items()}
+        for finding in observe(state.watch, state.untested_from, pooled):
+            step.record(Alarm(**vars(finding)))
+        state.untested, state.untested_rows, state.untested_from = {}, 0, step.index + 1
+
+
+@dataclass(frozen=True)
+class SteeredUpdate(BlockUpdate):
+    offsets: Array
+
+
+@dataclass(frozen=True)
+class SteerBlock(Request[SteeredUpdate]):
+    """Reveals the parameters after a block, its summary, and where its decisions left the offsets.
+
+    The client steers by `share` of the federation's debts, so that together they repay them once.
+    """
+
+    step: int
+    params: Params
+    learns: bool
+    constraint: Constraint
+    ledger: Ledger
+    share: float
+
+    def run(self, client: Client) -> SteeredUpdate:
+        model, rows = client.model, client.data.rows(self.step)
+        assert isinstance(model, OnlineModel)
+        if self.learns:
+            params, probabilities = model.prequential(self.params, rows.x, rows.y)
+        else:
+            params, probabilities = NO_PARAMS, model.predict(self.params, rows.x)
+        own = self.ledger.part(self.share)
+        places = {name: place for place, name in enumerate(own.groups)}
+        groups = np.array([places.get(name, 0) for name in rows.group_names])[rows.group]
+        decisions = own.decide(self.constraint, probabilities[:, 1], rows.y, groups)
+        summary = client.tally(self.step, 0, rows, decisions, probabilities)
+        return SteeredUpdate(params, len(rows), self.learns * len(rows), summary, own.offsets)
