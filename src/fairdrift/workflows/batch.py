@@ -75,7 +75,7 @@ class Batch:
     @contextmanager
     def claimed(self, resume: bool) -> Iterator[None]:
         """Hold the folder. Resuming may add runs to the plan, but drops none that it has made."""
-        if len(self.errors) == len(self.jobs):
+        if self.jobs and len(self.errors) == len(self.jobs):
             raise UserError(next(iter(self.errors.values())))
         self._check(resume)
         with RunFolder(self.path).locked():
