@@ -58,11 +58,13 @@ def _parse(name: str, lines: list[str], concepts: int) -> Array:
     }
     separator = max(";\t|,", key=lambda mark: sum(mark in line for line in lines))
     steps: list[list[int]] = []
+    header: list[str] = []
     for line, cells in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1):
         values = [cell.strip().upper() for cell in cells]
         while values and not values[-1]:
             values.pop()
-        if not values or not (steps or any(value in spellings for value in values)):
+        if not values or not (steps or _has_data(values, spellings)):
+            header = values or header
             continue  # an empty row, a title or a header
         for column, value in enumerate(values, 1):
             if value not in spellings:
@@ -75,7 +77,22 @@ def _parse(name: str, lines: list[str], concepts: int) -> Array:
             raise UserError(
                 f"{name}, line {line}: {len(values)} clients, but step 0 has {len(steps[0])}."
             )
+        if not steps and len(values) > 2 and _counts_up(values):
+            raise UserError(
+                f"{name}, line {line} looks like a header of client numbers. "
+                "Remove it, or if it is a step, write its concepts as letters."
+            )
         steps.append([spellings[value] for value in values])
     if len(steps) < 2:
         raise UserError(f"{name} needs two or more rows of concepts (0 to {concepts - 1}).")
+    if len(steps) > 2 and len(header) > 1 and _counts_up([str(step[0]) for step in steps]):
+        raise UserError(f"{name}: the first column looks like an index of steps. Remove it.")
     return np.array(steps)
+
+
+def _has_data(values: list[str], spellings: dict[str, int]) -> bool:
+    return values[0] in spellings or any(value.lstrip("-").isdecimal() for value in values)
+
+
+def _counts_up(values: list[str]) -> bool:
+    return any(values == [str(first + n) for n in range(len(values))] for first in (0, 1))

@@ -1,0 +1,82 @@
+import shutil
+
+import numpy as np
+import pytest
+from generated import QUICK, federation
+
+import fairdrift
+
+MARKUP = "<img src=x onerror=alert(1)></svg></script>{{7*7}}"
+CONCEPTS = {MARKUP: [0, 0, 0, 1, 1, 1], "b": [0, 0, 0, 1, 1, 1], "c": [0] * 6}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    clients = {
+        name: [(x, y, np.where(group, "most", MARKUP)) for x, y, group in steps]
+        for name, steps in federation(CONCEPTS).items()
+    }
+    options = {**QUICK, "epochs": 10, "concepts": CONCEPTS}
+    return [
+        fairdrift.run_arrays(clients, method=name, out=tmp_path_factory.mktemp(name), **options)
+        for name in ("fairfeddrift", "fedavg")
+    ]
+
+
+@pytest.fixture(scope="module")
+def visit():
+    """Opens a file in Chromium with no network, and fails on any request, error or dialog."""
+    program = shutil.which("chromium") or shutil.which("google-chrome")
+    if program is None:
+        pytest.skip("needs chromium on PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        context = playwright.chromium.launch(executable_path=program, args=quiet).new_context(
+            offline=True, viewport={"width": 400, "height": 800}
+        )
+
+        def open_page(path):
+            page, seen = context.new_page(), []
+            for event in ("request", "pageerror", "dialog", "console"):
+                page.on(event, lambda what: seen.append(getattr(what, "url", what)))
+            page.goto(path.as_uri())
+            assert seen == [path.as_uri()]
+            assert page.locator("img, script").count() == 0
+            assert page.evaluate("document.documentElement.scrollWidth") <= 400
+            return page
+
+        yield open_page
+
+
+def test_the_page_in_a_browser(runs, visit):
+    page = visit(fairdrift.write_report(runs[0]))
+    headings = page.locator("h2").all_inner_texts()
+    assert headings[:3] == ["Findings", "Each group over time", "Where and when"]
+    assert "Merges" in headings
+    finding = f"Drift was found for the group “{MARKUP}” at sites {MARKUP} and b, at step 3."
+    assert finding in page.inner_text("#findings")
+    charts = page.locator("figure svg").all()
+    assert len(charts) == 4
+    assert all(chart.bounding_box()["height"] > 30 for chart in charts)
+    assert charts[2].locator('path[stroke="#c1121f"]').count() == 2
+    page.get_by_text("Every alarm").click()
+    assert page.get_by_text("one group drifted").first.is_visible()
+
+
+def test_the_comparison_in_a_browser(runs, visit, tmp_path):
+    page = visit(fairdrift.write_report(*runs, out=tmp_path / "both.html"))
+    assert page.locator("th").all_inner_texts()[:3] == ["", "fairfeddrift", "fedavg"]
+    assert "with fedavg to" in page.inner_text("#findings")
+    assert page.locator("figure svg").count() == 2
+
+
+def test_a_constant_model_and_a_group_of_one_row(tmp_path):
+    x, group = np.ones((100, 2)), ["many"] * 99 + ["one"]
+    steps = [(x, np.zeros(100), group), (x, np.arange(100) < 5, group)]
+    fairdrift.run_arrays({"a": steps}, method="fedavg", out=tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    assert "The model is constant" in page
+    assert "not enough evidence for groups with few rows: “one” (1)" in page
+    assert "undefined (0 positive outcomes)" in page
+    assert "undefined (0 positive predictions)" in page
+    assert "no clear gap" not in page
