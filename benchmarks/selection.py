@@ -19,7 +19,6 @@ PARAMETERS = 421_642
 def seconds_a_round(selector: str, sizes: dict[str, dict[str, int]]) -> float:
     """From each client's rows by group to the names chosen, and the ledger brought up to date."""
     scheduling, schedule = Scheduling(selector=selector, resources="volatile"), Schedule()
-    schedule.enrol(sizes)
     losses = np.random.default_rng(0).lognormal(size=(len(sizes), 1))
     times = []
     for _ in range(ROUNDS):

@@ -49,7 +49,7 @@ class Lineup:
         self._names = list(sizes)
         # The whole roster in its own order is the usual case, and needs no look-up.
         whole = self._names == list(schedule.clients)
-        self._at: Any = slice(len(sizes)) if whole else schedule.enrol(sizes)
+        self._at: Any = slice(len(sizes)) if whole else schedule.enrol(self._names)
         schedule.rounds += 1
         self._group_rows = schedule.tabulate(sizes.values())
         self._rows = self._group_rows.sum(axis=0)

@@ -25,7 +25,7 @@ def by_round(rounds: pl.DataFrame) -> list[alt.Chart]:
     def curves(title: str, series: dict[str, str], x: alt.X, along: str) -> alt.Chart:
         series = {column: name for column, name in series.items() if column in rounds.columns}
         table = rounds.select(*series, along=along).rename(series).unpivot(index="along")
-        axis = alt.Axis(format="%" if "accuracy" in series else "")
+        axis = alt.Axis(format="%" if "accuracy" in series else ",")
         y = alt.Y("value:Q", title=None, axis=axis, scale=alt.Scale(zero=False))
         return lines(table, x, y, "variable", title)
 
@@ -44,10 +44,11 @@ def turns(counts: pl.DataFrame, noun: str) -> list[alt.Chart]:
     if len(ranked) > MOST_BARS:
         title = f"Rounds trained in, for {MOST_BARS} {noun}s from the most to the fewest"
         ranked = ranked[[at * (len(ranked) - 1) // (MOST_BARS - 1) for at in range(MOST_BARS)]]
+    angle = 0 if sum(len(name) for name in ranked["client"]) < 100 else -90
     chart = alt.Chart(ranked, title=title, width=2 * WIDTH, height=HEIGHT * 2 // 3)
     return [
         chart.mark_bar(color=COLOURS[1]).encode(
-            x=alt.X("client:N", sort=None, title=None),
+            x=alt.X("client:N", sort=None, title=None, axis=alt.Axis(labelAngle=angle)),
             y=alt.Y("rounds:Q", title=None, axis=alt.Axis(tickMinStep=1, format="d")),
         )
     ]
@@ -61,7 +62,7 @@ def shares(groups: pl.DataFrame) -> list[alt.Chart]:
     chart = alt.Chart(table, width=WIDTH, height=22 * len(table))
     return [
         chart.mark_bar().encode(
-            x=alt.X("value:Q", title=None, axis=alt.Axis(format="%")),
+            x=alt.X("value:Q", title=None, axis=alt.Axis(format="%", tickCount=5)),
             y=alt.Y("group:N", sort=None, title=None),
             yOffset="variable:N",
             color=alt.Color("variable:N", scale=colours, title=None),

@@ -1,8 +1,9 @@
 """Selection's settings, and its ledger in the server's state."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Literal
 
@@ -98,12 +99,14 @@ class Schedule:
     losses: Array = field(default_factory=_empty(0, 2))
     memory: dict[str, float] = field(default_factory=dict)
 
-    def enrol(self, clients: Iterable[str]) -> Array:
+    def enrol(self, clients: Sequence[str]) -> Array:
         """The positions of `clients`. New ones start level with everyone else."""
-        positions = [self.clients.setdefault(name, len(self.clients)) for name in clients]
+        positions = np.fromiter(map(self.clients.get, clients, repeat(-1)), np.intp, len(clients))
+        for new in np.flatnonzero(positions < 0).tolist():
+            positions[new] = self.clients[clients[new]] = len(self.clients)
         self._extend(len(self.clients), 0, "counts", "waited", "times_chosen", "debt")
         self._extend(len(self.clients), np.nan, "observed", "losses")
-        return np.array(positions, np.intp)
+        return positions
 
     def tabulate(self, sizes: Iterable[Mapping[str, int]]) -> Array:
         """Rows as [group, client], over every group met so far."""
@@ -112,7 +115,7 @@ class Schedule:
             self.groups |= {name: at for at, name in enumerate(sorted(new), len(self.groups))}
             self._extend(len(self.groups), 0, "group_rows", "group_rows_trained", "group_debt")
         rows = [own.get(group, 0) for group in self.groups for own in held]
-        return np.array(rows, np.float64).reshape(len(self.groups), len(held))
+        return np.fromiter(rows, np.float64, len(rows)).reshape(len(self.groups), len(held))
 
     def _extend(self, length: int, start: float, *arrays: str) -> None:
         for name in arrays:
