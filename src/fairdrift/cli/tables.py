@@ -1,5 +1,180 @@
-"""The commands for users' own tables."""
+"""The commands for users' own tables. Each option is a keyword of the workflow of the same name."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Argument, Option
+
+import fairdrift
+from fairdrift.cli.options import Jobs, MethodName, Out, Seed, Set, read_settings
+from fairdrift.cli.terminal import progress_bar, say, show_table, warn
+
+if TYPE_CHECKING:
+    from fairdrift.runs.results import Run
+
+ALARM_STATUS = 1
 
 commands = typer.Typer()
+
+
+def _text(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=text, show_default=False)
+
+
+Files = Annotated[
+    list[str], Argument(metavar="FILE...", help="CSV, TSV, Parquet or xlsx: PATH or SITE=PATH.")
+]
+Folder = Annotated[Path, Argument(metavar="DIR", help="The folder of an earlier run.")]
+Target = Annotated[str, _text("COL", "The outcome.")]
+Group = Annotated[list[str], _text("COL", "The groups to compare. Repeat it for intersections.")]
+SiteColumn = Annotated[str | None, _text("COL", "Names each row's site [default: a site a file].")]
+Time = Annotated[str | None, _text("COL", "Each row's date.")]
+Period = Annotated[str | None, _text("P", "day, week, month, quarter or year [default: month].")]
+Positive = Annotated[str | None, _text("VALUE", "The positive outcome, unless it is 1 or yes.")]
+Threshold = Annotated[float | None, _text("X", "A score of X or more is a positive decision.")]
+LabelDelay = Annotated[int | None, _text("N", "Stop waiting for a period's labels after N more.")]
+Drop = Annotated[list[str] | None, _text("COL", "Leave a column out. Repeats.")]
+Keep = Annotated[list[str] | None, _text("COL", "Read a column that looks like a leak or an id.")]
+Categorical = Annotated[list[str] | None, _text("COL", "Read numbers as codes. Repeats.")]
+Missing = Annotated[list[str] | None, _text("VALUE", "Another way to write no value. Repeats.")]
+DateFormat = Annotated[str | None, _text("FORMAT", "Such as %d/%m/%Y, if dates are ambiguous.")]
+Decimal = Annotated[str | None, _text("MARK", "The decimal mark, if numbers are ambiguous.")]
+Encoding = Annotated[str | None, _text("NAME", "Of text files that are not UTF-8, such as cp1252.")]
+KeepScored = Annotated[bool, Option("--keep-scored", help="Also write scored.parquet.")]
+FailOnAlarm = Annotated[
+    bool, Option("--fail-on-alarm", help=f"Exit with status {ALARM_STATUS} on a new alarm.")
+]
+
+
+@commands.command()
+def demo(
+    out: Annotated[Path | None, _text("DIR", "A new folder [default: fairdrift-demo].")] = None,
+    seed: Seed = None,
+    jobs: Jobs = None,
+) -> None:
+    """Find and repair a group's drift in a generated hospital network."""
+    show_results(fairdrift.demo(out=out, seed=seed or 0, jobs=jobs, announce=say))
+
+
+@commands.command()
+def audit(
+    files: Files,
+    target: Target,
+    prediction: Annotated[str, _text("COL", "The model's decisions, or its scores.")],
+    group: Group,
+    out: Out,
+    site: SiteColumn = None,
+    time: Time = None,
+    period: Period = None,
+    positive: Positive = None,
+    threshold: Threshold = None,
+    flagged: Annotated[
+        list[str] | None, _text("VALUE", "A prediction that means positive, such as High.")
+    ] = None,
+    label_delay: LabelDelay = None,
+    fail_on_alarm: FailOnAlarm = False,
+    missing: Missing = None,
+    date_format: DateFormat = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    keep_scored: KeepScored = False,
+    seed: Seed = None,
+    jobs: Jobs = None,
+) -> None:
+    """Compare groups under an existing model, and find which one drifted, where and when."""
+    carry_out(fairdrift.audit, files, locals())
+
+
+@commands.command()
+def train(
+    files: Files,
+    target: Target,
+    group: Group,
+    out: Out,
+    site: SiteColumn = None,
+    time: Time = None,
+    period: Period = None,
+    positive: Positive = None,
+    method: MethodName = None,
+    drop: Drop = None,
+    use_group: Annotated[bool, Option("--use-group", help="Let the model read the group.")] = False,
+    constraint: Annotated[
+        str | None, _text("parity|opportunity", "Even this out, with a threshold for each group.")
+    ] = None,
+    stream: Annotated[bool, Option("--stream", help="Score and learn row by row.")] = False,
+    threshold: Threshold = None,
+    label_delay: LabelDelay = None,
+    fail_on_alarm: FailOnAlarm = False,
+    keep: Keep = None,
+    categorical: Categorical = None,
+    missing: Missing = None,
+    date_format: DateFormat = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    keep_scored: KeepScored = False,
+    pairs: Set = None,
+    seed: Seed = None,
+    jobs: Jobs = None,
+) -> None:
+    """Train one classifier on all sites' tables, without pooling their rows."""
+    carry_out(fairdrift.train, files, locals())
+
+
+@commands.command()
+def update(
+    folder: Folder,
+    files: Files,
+    new_site: Annotated[bool, Option("--new-site", help="Let unknown sites join.")] = False,
+    threshold: Threshold = None,
+    label_delay: LabelDelay = None,
+    fail_on_alarm: FailOnAlarm = False,
+    drop: Drop = None,
+    keep: Keep = None,
+    categorical: Categorical = None,
+    missing: Missing = None,
+    date_format: DateFormat = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+    jobs: Jobs = None,
+) -> None:
+    """Add the next period's files to a run of audit or train."""
+    carry_out(fairdrift.update, [folder, *files], locals())
+
+
+@commands.command()
+def predict(
+    folder: Folder,
+    file: Annotated[str, Argument(metavar="FILE", help="PATH or SITE=PATH.")],
+    out: Annotated[Path, _text("FILE", "A .csv, .tsv or .parquet file to write.")],
+    missing: Missing = None,
+    decimal: Decimal = None,
+    encoding: Encoding = None,
+) -> None:
+    """Add the columns prediction and score to a table."""
+    fairdrift.predict(folder, file, out=out, missing=missing, decimal=decimal, encoding=encoding)
+    say(f"Predictions: {out}")
+
+
+def carry_out(workflow: Callable[..., "Run"], data: list[Any], options: dict[str, Any]) -> None:
+    """Call a workflow with a command's `options`, and print what came of it."""
+    own = ("files", "folder", "pairs", "fail_on_alarm")
+    given = {key: value for key, value in options.items() if key not in own and value is not False}
+    with progress_bar() as progress:
+        run = workflow(*data, progress=progress, **read_settings(options.get("pairs"), **given))
+    show_results(run)
+    if options.get("fail_on_alarm") and (alarms := run.summary["new_alarms"]):
+        warn(f"New alarms: {alarms}.")
+        raise typer.Exit(ALARM_STATUS)
+
+
+def show_results(run: "Run") -> None:
+    from fairdrift.report.tables import alarm_lines, overall_table, status_lines
+
+    table = overall_table(run)
+    if table.rows:
+        show_table(table.header, table.rows)
+    for line in (*alarm_lines(run), *status_lines(run)):
+        say(line)
+    say(f"Report: {run.path / 'report.html'}")

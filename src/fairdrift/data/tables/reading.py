@@ -1,0 +1,186 @@
+"""From a sheet's cells to typed columns, under keys that every site shares."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from fairdrift.core.errors import UserError, unknown_name
+from fairdrift.data.tables import cells as spelling
+from fairdrift.data.tables.cells import NumberStyle, TableError, cell_error, column_key, respelled
+from fairdrift.data.tables.kinds import INPUT_KINDS, Kind, judge
+from fairdrift.data.tables.periods import Period, day_text, read_days
+from fairdrift.data.tables.sheets import ROW, Sheet, Source, open_sheet
+
+LABEL, DECISION, SCORE, SITE, DAY = " label", " decision", " score", " site", " day"
+GROUP = " group "  # followed by the column's key
+MISSING = "(missing)"
+SAMPLE_ROWS = 5_000
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a site's files."""
+
+    roles: dict[str, str]  # from LABEL, DAY and the like to the user's name for that column
+    period: Period = "month"
+    inputs: bool = True  # whether the other columns are read too
+    use_group: bool = False
+    kinds: dict[str, Kind] = field(default_factory=dict)  # of the columns that are agreed on
+    drop: tuple[str, ...] = ()  # column keys, like the next
+    keep: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()  # text keys
+    date_format: str = ""
+    decimal: str = ""
+    encoding: str = ""
+
+    def open(self, source: Source) -> Sheet:
+        wanted = {*map(column_key, self.roles.values()), *self.kinds}
+        return open_sheet(source, wanted, self.encoding)
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    rows: pl.DataFrame  # ROW, the roles, and each input under its key
+    titles: dict[str, str]  # every column of the file, by key
+    kinds: dict[str, Kind]  # of those that are neither dropped nor empty
+
+
+def read_table(source: Source, reading: Reading) -> Table:
+    reader = Reader(reading.open(source), reading)
+    parts = [typed for _, typed in reader.batches()]
+    if not parts:
+        raise UserError(f"{reader.sheet.name} has a header but no rows.")
+    rows = pl.concat(parts, how="diagonal", rechunk=False)
+    if DAY in reading.roles:
+        dates = rows[DAY].alias(reader.title(DAY))
+        days = read_days(dates, rows[ROW], reader.sheet.name, reading.period, reading.date_format)
+        rows = rows.with_columns(pl.Series(DAY, days))
+    return Table(reader.sheet.name, rows, reader.titles, reader.kinds)
+
+
+class Reader:
+    """Types a sheet batch by batch. The first cells of a column settle how it is read."""
+
+    def __init__(self, sheet: Sheet, reading: Reading, *, only_agreed: bool = False) -> None:
+        self.sheet, self.reading = sheet, reading
+        self.kinds: dict[str, Kind] = {}
+        keys = sheet.keys
+        self.titles = {k: spelling.tidy(t) for k, t in zip(keys, sheet.titles, strict=True) if k}
+        self._styles: dict[str, NumberStyle] = {}
+        self._marks: dict[str, str | None] = {}
+        taken = {role: column_key(name) for role, name in reading.roles.items()}
+        for role, key in taken.items():
+            if key not in self.titles:
+                fault = unknown_name("column", reading.roles[role], self.titles.values())
+                lack = f"{sheet.name} has no column {reading.roles[role]!r}."
+                raise TableError(f"{sheet.name}: {fault}", lack)
+        barred = {*reading.drop, *taken.values()}
+        if reading.use_group:
+            barred -= {key for role, key in taken.items() if role.startswith(GROUP)}
+        if reading.inputs:
+            offered = [key for key in self.titles if key in reading.kinds or not only_agreed]
+            taken |= {key: key for key in offered if key not in barred}
+        for key in taken.values():
+            if keys.count(key) > 1:
+                raise UserError(f"{sheet.name} has two columns named {self.titles[key]!r}.")
+        self._places = {name: keys.index(key) for name, key in taken.items()}
+
+    def title(self, name: str) -> str:
+        return spelling.tidy(self.sheet.titles[self._places[name]])
+
+    def batches(self, *, whole: bool = False) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        """The cells as they are (all of them, if `whole`) and typed, without the blank rows."""
+        titles = self.sheet.titles
+        spare = [len(titles) - 1] if self.sheet.explain else []
+        needed = range(len(titles)) if whole else sorted({*self._places.values(), *spare})
+        for batch in self.sheet.batches(needed):
+            raw = batch if whole and self.sheet.typed else _without_blank_rows(batch)
+            for place in spare:
+                if len(long := raw.filter(_filled(str(place)))):
+                    raise UserError(
+                        f"{self.sheet.name}, row {long[ROW][0]}: there are more cells than the "
+                        "header has names. A cell that holds the separator needs quotation marks."
+                    )
+            if len(raw):
+                yield raw, self._typed(raw)
+
+    def _typed(self, raw: pl.DataFrame) -> pl.DataFrame:
+        columns = {name: raw[str(place)] for name, place in self._places.items()}
+        self._settle({name: c for name, c in columns.items() if name == SCORE or name[0] != " "})
+        typed = {ROW: raw[ROW]}
+        for name, cells in columns.items():
+            kind = self.kinds.get(name)
+            if name == DAY:
+                typed[name] = day_text(cells)
+            elif name == SCORE or kind == "number":
+                typed[name] = self._numbers(name, cells, raw[ROW])
+            elif name[0] == " " or kind in INPUT_KINDS:
+                if cells.dtype.is_nested():
+                    raise UserError(f"{self.sheet.name}: {self.title(name)!r} holds nested values.")
+                typed[name] = respelled(cells, lambda text, name=name: self._spell(name, text))  # type: ignore[misc]
+        return pl.DataFrame(typed)
+
+    def _spell(self, name: str, text: str) -> str | None:
+        key = spelling.text_key(text)
+        names = name == SITE or name.startswith(GROUP) or GROUP + name in self.reading.roles
+        if key in (spelling.NO_NAME if names else spelling.NO_TEXT) or key in self.reading.missing:
+            return MISSING if name.startswith(GROUP) else None
+        return spelling.tidy(text) if name[0] == " " else spelling.category_key(text)
+
+    def _settle(self, columns: Mapping[str, pl.Series]) -> None:
+        """Find the style and the kind of each column that has shown none so far."""
+        samples = {
+            name: cells.drop_nulls().head(SAMPLE_ROWS)
+            for name, cells in columns.items()
+            if name not in self._styles and cells.null_count() < len(cells)
+        }
+        texts = {name: cells for name, cells in samples.items() if cells.dtype == pl.String}
+        self._marks |= {name: spelling.decimal_mark(cells) for name, cells in texts.items()}
+        shown = [mark for mark in self._marks.values() if mark in (".", ",")]
+        usual = self.reading.decimal or max(".,", key=shown.count)
+        for name, sample in samples.items():
+            mark = self._marks.get(name)
+            unit = spelling.common_unit(sample) if name in texts else ""
+            style = NumberStyle(mark if mark in (".", ",") else usual, unit)
+            kind = "number" if name == SCORE else self.reading.kinds.get(name)
+            keep = name in self.reading.keep
+            kind = kind or judge(self.title(name), sample, style, self.reading.missing, keep=keep)
+            if kind == "number" and mark == "?" and not (shown or self.reading.decimal):
+                raise UserError(
+                    f"{self.sheet.name}, column {self.title(name)!r}: the commas may mark "
+                    "thousands or decimals. Give the decimal mark: --decimal . or --decimal ,"
+                )
+            if kind:
+                self._styles[name] = style
+                if name != SCORE:
+                    self.kinds[name] = kind
+
+    def _numbers(self, name: str, cells: pl.Series, rows: pl.Series) -> pl.Series:
+        title, style = self.title(name), self._styles.get(name, NumberStyle())
+        if cells.dtype.is_nested() or cells.dtype.is_temporal():
+            raise UserError(f"{self.sheet.name}, column {title!r}: expected numbers.")
+        numbers, stray = style.parse(cells, self.reading.missing)
+        if len(stray):
+            fault = "is not a number. Correct it, or if it means no value, give it as --missing."
+            if name != SCORE:
+                fault += " A column of codes needs --categorical; --drop leaves a column out."
+            first = int(stray[0])
+            raise cell_error(self.sheet.name, title, rows[first], cells[first], fault)
+        numbers = numbers if name == SCORE else numbers.cast(pl.Float32)
+        finite = numbers.is_finite()
+        return numbers if finite.all() else numbers.set(~finite, None)
+
+
+def _filled(column: str) -> pl.Expr:
+    return pl.col(column).str.contains(r"[^\s\x00\x1a]").fill_null(False)
+
+
+def _without_blank_rows(batch: pl.DataFrame) -> pl.DataFrame:
+    blank = batch
+    for name, kind in batch.drop(ROW).schema.items():
+        blank = blank.filter(~_filled(name) if kind == pl.String else pl.col(name).is_null())
+        if blank.is_empty():
+            return batch
+    return batch.filter(~pl.col(ROW).is_in(blank[ROW].implode()))

@@ -1,0 +1,44 @@
+"""Writing a table batch by batch, so that memory stays bounded."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from fairdrift.core.errors import UserError
+from fairdrift.core.files import replacing
+
+SEPARATORS = {".csv": ",", ".txt": ",", ".tsv": "\t"}
+FORMULA = r"^(\s*(?:[=@].|[-+].*[(!|]))"  # a spreadsheet would run such a cell; -5 and +44 it won't
+
+
+def write_batches(batches: Iterable[pl.DataFrame], path: Path) -> None:
+    """The file appears whole or not at all."""
+    kind = path.suffix.lower()
+    if kind not in (*SEPARATORS, ".parquet"):
+        raise UserError(f"--out must name a .csv, .tsv or .parquet file, not {path}.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft, draft.open("wb") as file:
+        if kind in SEPARATORS:
+            for number, batch in enumerate(batches):
+                _inert(batch).write_csv(file, separator=SEPARATORS[kind], include_header=not number)
+            return
+        with TemporaryDirectory(prefix=".", dir=path.parent) as scratch:
+            parts = []
+            for number, batch in enumerate(batches):
+                parts.append(Path(scratch, f"{number}.arrow").absolute())
+                batch.write_ipc(parts[-1])
+            pl.scan_ipc(parts, glob=False).sink_parquet(file)
+
+
+def _inert(batch: pl.DataFrame) -> pl.DataFrame:
+    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    columns = []
+    for column in batch:
+        if column.dtype.is_nested():
+            raise UserError(f"CSV cannot hold the column {column.name!r}. Write a .parquet file.")
+        if column.dtype in (pl.String, pl.Categorical, pl.Enum):
+            column = column.cast(pl.String).str.replace(FORMULA, "'${1}")
+        columns.append(column.alias(pl.Series([column.name]).str.replace(FORMULA, "'${1}")[0]))
+    return pl.DataFrame(columns)

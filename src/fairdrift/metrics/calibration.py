@@ -1,0 +1,131 @@
+"""Calibration and decision thresholds, from the score histograms of rows not yet learned."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fairdrift.core.codec import Array
+from fairdrift.metrics.summary import (
+    BINS,
+    COUNTS,
+    HISTOGRAMS,
+    LOGIT_LIMIT,
+    SMALLEST_PROBABILITY,
+    Summary,
+    total,
+)
+
+EDGES = np.linspace(-LOGIT_LIMIT, LOGIT_LIMIT, BINS + 1)  # in log-odds
+CENTRES = (EDGES[1:] + EDGES[:-1]) / 2
+MEMORY = 1_000  # rows of the rarest class that the evidence aims to hold
+PRIOR = np.array([10.0, 4.0])  # how firmly slope 1 and offset 0 are held against little evidence
+SLOPES = (0.2, 5.0)
+AS_GOOD = 0.001  # of balanced accuracy
+FEWEST_FOR_OWN_THRESHOLD = 20
+
+
+def _sigmoid(log_odds: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-np.clip(log_odds, -30, 30))))
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Platt's scaling: a slope and an offset on each class's log-odds. Empty, it is none."""
+
+    lines: list[tuple[float, float]] = field(default_factory=list)
+
+    def apply(self, probabilities: Array) -> Array:
+        if not self.lines:
+            return probabilities
+        slopes, offsets = np.array(self.lines, np.float32).T
+        binary = len(self.lines) == 1
+        own = probabilities[:, 1:] if binary else probabilities
+        odds = np.maximum(own, SMALLEST_PROBABILITY) / np.maximum(1 - own, SMALLEST_PROBABILITY)
+        scaled = _sigmoid(slopes * np.log(odds) + offsets)
+        return np.hstack([1 - scaled, scaled]) if binary else scaled / scaled.sum(1, keepdims=True)
+
+    def of(self, probability: float) -> float:
+        """The calibrated probability of the positive class."""
+        return float(self.apply(np.array([[1 - probability, probability]]))[0, 1])
+
+
+def remember(evidence: Summary | None, new: Summary) -> Summary:
+    """Add a step's scores to the earlier ones, which fade as far as the new can replace them."""
+    weighted = [(new, 1.0)]
+    if evidence is not None:
+        weighted.insert(0, (evidence, max(0.5, 1 - new.rows.sum(axis=0).min() / MEMORY)))
+    return total(
+        replace(part, **{name: getattr(part, name) * float(weight) for name in COUNTS + HISTOGRAMS})
+        for part, weight in weighted
+    )
+
+
+def calibrate(evidence: Summary) -> Calibration:
+    pairs = list(zip(evidence.scores.sum(axis=0), evidence.other_scores.sum(axis=0), strict=True))
+    return Calibration([_line(*pair) for pair in pairs[len(pairs) == 2 :]])
+
+
+def _line(hits: Array, misses: Array) -> tuple[float, float]:
+    """Logistic regression on the bins, by Newton's method with short steps."""
+    design, start = np.stack([CENTRES, np.ones(BINS)]), np.array([1.0, 0.0])
+    line = start.copy()
+    for _ in range(100):
+        chance = _sigmoid(line @ design)
+        slope = design @ ((hits + misses) * chance - hits) + PRIOR * (line - start)
+        curve = (design * (hits + misses) * chance * (1 - chance)) @ design.T + np.diag(PRIOR)
+        move = np.linalg.solve(curve, slope)
+        if not SLOPES[0] < line[0] - move[0] < SLOPES[1] and line[0] in SLOPES:
+            move = np.array([0, slope[1] / curve[1, 1]])
+        line -= move / max(1, 4 * np.abs(move).max())
+        line[0] = np.clip(line[0], *SLOPES)
+        if np.abs(move).max() < 1e-6:
+            break
+    return float(line[0]), float(line[1])
+
+
+def _above(histogram: Array) -> Array:
+    """The share of rows at or above each edge."""
+    return np.append(histogram[::-1].cumsum()[::-1], 0) / max(histogram.sum(), 1e-12)
+
+
+def best_threshold(evidence: Summary, calibration: Calibration) -> float | None:
+    """The calibrated score with the best balanced accuracy. None unless both classes were seen.
+
+    Among those that are as good, it is the nearest to the base rate, which is best in theory.
+    """
+    hits, misses = evidence.scores[:, 1].sum(axis=0), evidence.other_scores[:, 1].sum(axis=0)
+    if not (hits.any() and misses.any()):
+        return None
+    balanced = (_above(hits) + 1 - _above(misses)) / 2
+    chances = _sigmoid(EDGES[balanced >= balanced.max() - AS_GOOD])
+    good = calibration.apply(np.stack([1 - chances, chances], axis=1))[:, 1]
+    return float(f"{good[np.abs(good - hits.sum() / (hits + misses).sum()).argmin()]:.3g}")
+
+
+def fair_thresholds(
+    evidence: Summary, calibration: Calibration, constraint: str, shared: float, *, fixed: bool
+) -> dict[str, float]:
+    """A threshold for each group that evens out its selection rate or its true-positive rate.
+
+    The common rate has the best balanced accuracy or, if `fixed`, is that of the `shared`
+    threshold. A group with too few rows keeps the shared threshold.
+    """
+    hits, misses = evidence.scores[:, 1], evidence.other_scores[:, 1]
+    evened = hits + misses if constraint == "parity" else hits
+    groups = np.flatnonzero(evened.sum(axis=1) >= FEWEST_FOR_OWN_THRESHOLD)
+    if len(groups) < 2 or not (hits.any() and misses.any()):
+        return {}
+    rates = np.linspace(0.001, 0.999, 999)
+    if fixed:
+        calibrated = [calibration.of(chance) for chance in _sigmoid(EDGES)]
+        rates = np.interp([shared], calibrated, _above(evened.sum(axis=0)))
+    cuts = [np.interp(-rates, -_above(evened[group]), EDGES) for group in groups]
+    gain = sum(
+        np.interp(cut, EDGES, _above(hits[group])) * hits[group].sum() / hits.sum()
+        - np.interp(cut, EDGES, _above(misses[group])) * misses[group].sum() / misses.sum()
+        for group, cut in zip(groups, cuts, strict=True)
+    )
+    return {
+        evidence.groups[group]: calibration.of(float(_sigmoid(cut[np.argmax(gain)])))
+        for group, cut in zip(groups, cuts, strict=True)
+    }

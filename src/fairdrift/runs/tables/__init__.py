@@ -1,0 +1,1 @@
+"""Auditing, training and updating on users' own tables: the coordinator's half."""

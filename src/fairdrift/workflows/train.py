@@ -1,0 +1,47 @@
+"""Train one classifier on the sites' tables, without pooling their rows."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fairdrift.core.errors import UserError
+from fairdrift.core.progress import Progress, silent
+from fairdrift.runs.results import Run
+from fairdrift.workflows.tables import given, sites_of, start
+
+
+def train(
+    *data: Any,
+    target: str,
+    group: str | Sequence[str],
+    out: str | Path,
+    site: str | None = None,
+    time: str | None = None,
+    period: str | None = None,
+    method: Any = None,
+    positive: Any = None,
+    use_group: bool = False,
+    constraint: str | None = None,
+    stream: bool = False,
+    encoding: str | None = None,
+    jobs: int | None = None,
+    report: bool = True,
+    progress: Progress = silent,
+    **settings: Any,
+) -> Run:
+    """Learn period by period, scoring each one first, beside a plain FedAvg baseline.
+
+    `data` is paths or frames, or a mapping of sites to them. Other keywords are the command's
+    options, as in `drop=["notes"]`, or settings of the method and model, as for --set.
+    """
+    columns = {"target": target, "group": group, "site": site, "time": time, "period": period}
+    how = {"method": method, "positive": positive, "use_group": use_group, "constraint": constraint}
+    preset = {"stream": stream, "preset": "table-stream" if stream else "tables"}
+    chosen = given({**settings, **columns, **how, **preset})
+    if stream and not constraint:
+        if method == "facfed":
+            raise UserError("facfed evens out a gap: give --constraint and --use-group.")
+        chosen["constraint"] = "none"
+    if stream and "threshold" in chosen:
+        raise UserError("A stream method sets its own thresholds: leave out --threshold.")
+    return start(chosen, sites_of(data, jobs, encoding), out, report, progress)
