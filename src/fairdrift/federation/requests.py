@@ -7,7 +7,7 @@ from pydantic import Field
 from fairdrift.core.options import Options
 from fairdrift.federation.client import Client, Request
 from fairdrift.metrics.summary import Summary
-from fairdrift.models.base import Params, decide
+from fairdrift.models.base import Batches, Params, decide
 from fairdrift.models.batches import shuffled_epochs
 
 
@@ -15,6 +15,7 @@ class Training(Options):
     rounds: int = Field(10, ge=1, le=100_000)
     epochs: int = Field(1, ge=1, le=10_000)
     batch_size: int = Field(32, ge=1, le=1_000_000)
+    most_batches: int | None = Field(None, ge=1)  # at each client in a round, whatever its size
 
 
 @dataclass(frozen=True)
@@ -67,13 +68,16 @@ class Train(Request[Update]):
 
     params: Params
     steps: tuple[int, ...]
-    epochs: int
-    batch_size: int
+    training: Training
     key: tuple[int, ...]  # step, round and model, for the randomness
 
     def run(self, client: Client) -> Update:
         rows = client.history(self.steps)
         rng = client.rng("train", *self.key)
-        batches = shuffled_epochs(len(rows), self.epochs, self.batch_size, rng)
+        plan = self.training
+        batches = shuffled_epochs(len(rows), plan.epochs, plan.batch_size, rng)
+        if plan.most_batches:
+            bounds = batches.bounds[: plan.most_batches + 1]
+            batches = Batches(batches.order[: bounds[-1]], bounds)
         params = client.model.train(self.params, rows.x, rows.y, batches, rng)
         return Update(params, len(rows), len(batches.order))

@@ -23,9 +23,8 @@ class FedAvg(Method[OneModel]):
         return Served(0, state.params)
 
     def learn(self, state: OneModel, step: Step) -> Conversation[OneModel]:
-        epochs, batch_size = step.training.epochs, step.training.batch_size
         for number in step.rounds:
-            job = Train(state.params, (step.index,), epochs, batch_size, (step.index, number, 0))
+            job = Train(state.params, (step.index,), step.training, (step.index, number, 0))
             jobs = {client: {0: job} for client in step.sizes}
             outcome = yield from run_round(step, number, jobs, step.sizes)
             if outcome.means:

@@ -112,13 +112,10 @@ def _train_on_history(pool: Pool, step: Step) -> Conversation[None]:
     sizes: dict[str, Counter[str]] = {}
     for batch in pool.history:
         sizes.setdefault(batch.client, Counter()).update(batch.sizes)
-    epochs, batch_size = step.training.epochs, step.training.batch_size
     for number in step.rounds:
         jobs = {
             client: {
-                model: Train(
-                    pool.models[model], steps, epochs, batch_size, (step.index, number, model)
-                )
+                model: Train(pool.models[model], steps, step.training, (step.index, number, model))
                 for model, steps in own.items()
             }
             for client, own in spans.items()

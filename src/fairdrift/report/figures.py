@@ -31,7 +31,7 @@ def headline_figures(run: Run) -> dict[str, str]:
         figures["Settled AEQ"] = decimal(settled["aeq"])
         figures["Settled accuracy"] = decimal(settled["accuracy"])
     selection = summary.get("selection", {})
-    if run.about.kind == "edge" or not metrics:
+    if run.about.kind == "edge" or run.config.get("clock_only"):
         figures |= {
             title: decimal(selection[name], digits)
             for name, title, digits in (

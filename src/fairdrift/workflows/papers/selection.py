@@ -1,4 +1,4 @@
-"""The paper "Edge AI in Highly Volatile Environments: Is Fairness Worth the Accuracy Trade-off?"."""
+"""The paper "Edge AI in Highly Volatile Environments"."""
 
 from functools import partial
 from itertools import product
@@ -40,7 +40,10 @@ def _trained(data: str, rule: str, resources: str, **more: Any) -> dict[str, Any
     return {
         "preset": f"{data}-edge",
         "seconds": SECONDS[data] * settings["fraction"] / 0.4,
-        "selector": rule, "resources": resources, "weighting": "equal", "score_on": "train",
+        "selector": rule,
+        "resources": resources,
+        "weighting": "equal",
+        "score_on": "train",
         **settings,
     }
 
@@ -65,8 +68,9 @@ def clock(lab: Lab) -> list[Section]:
         "Wall time, ours",
     ]
     text = (
-        "Fashion-MNIST, iid, 50 clients, in kiloseconds. The paper's time is the sum over the chosen "
-        "clients, and wall time is the slowest's. Ours is a mean over seeds; the paper's is one run."
+        "Fashion-MNIST, iid, 50 clients, in kiloseconds. The paper's time is the sum over the "
+        "chosen clients, and wall time is the slowest's. Ours is a mean over seeds, and the "
+        "paper's is one run."
     )
     return [Section("Time and fairness", text, tables=[Table(header, rows)])]
 
