@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks.ratio import Ratio
 from fairdrift.federation.lineup import Lineup
+from fairdrift.federation.requests import Training
 from fairdrift.selection import SELECTORS
 from fairdrift.selection.schedule import Schedule, Scheduling
 
@@ -23,7 +24,7 @@ def seconds_a_round(selector: str, sizes: dict[str, dict[str, int]]) -> float:
     times = []
     for _ in range(ROUNDS):
         started = perf_counter()
-        lineup = Lineup(scheduling, schedule, 0, sizes, 1, PARAMETERS)
+        lineup = Lineup(scheduling, schedule, 0, sizes, Training(), PARAMETERS)
         lineup.shortlist()
         before_losses = perf_counter()
         schedule.losses[:] = losses  # stands for the clients' replies

@@ -12,7 +12,7 @@ from fairdrift.federation.step import Agenda, Cost, Step
 from fairdrift.selection.schedule import Schedule, Scheduling
 
 NAMES = tuple("0123456789")
-JOB = Train(np.zeros(1, np.float32), (0,), 1, 1, (0,))
+JOB = Train(np.zeros(1, np.float32), (0,), Training(), (0,))
 
 
 def reply(name, request):

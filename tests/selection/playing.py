@@ -1,20 +1,24 @@
 """Rounds on the clock alone, for the tests of this folder."""
 
 from fairdrift.federation.lineup import Lineup
+from fairdrift.federation.requests import Training
 from fairdrift.selection.schedule import Schedule, Scheduling
 
 PARAMETERS = 421_642
+ONE_EPOCH = Training()
 
 
 def even(clients=50, rows=1200):
     return {str(client): {"all": rows} for client in range(clients)}
 
 
-def play(sizes, rounds=50, seed=0, schedule=None, loss=lambda client: 1.0, **settings):
+def play(
+    sizes, rounds=50, seed=0, schedule=None, loss=lambda client: 1.0, training=ONE_EPOCH, **settings
+):
     """The ledger, and who trained in each round."""
     scheduling, schedule, trained = Scheduling(**settings), schedule or Schedule(), []
     for _ in range(rounds):
-        lineup = Lineup(scheduling, schedule, seed, sizes, 1, PARAMETERS)
+        lineup = Lineup(scheduling, schedule, seed, sizes, training, PARAMETERS)
         lineup.hear({client: (loss(client),) * 2 for client in lineup.shortlist()})
         trained.append(lineup.choose())
         if lineup.reads_losses:

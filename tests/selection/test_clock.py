@@ -4,6 +4,7 @@ from selection.playing import PARAMETERS, even, play
 
 from fairdrift import UserError
 from fairdrift.data.traces import read_trace
+from fairdrift.federation.requests import Training
 from fairdrift.selection import devices
 from fairdrift.selection.schedule import Scheduling
 
@@ -24,6 +25,13 @@ def test_both_clocks_jain_waits_and_shares_by_hand(tmp_path):
     assert (facts["counts"], facts["longest_wait"]) == ([3, 3, 0], 3)
     assert facts["jain"] == pytest.approx(2 / 3)
     assert facts["groups"]["y"] == {"share_of_rows": 150 / 400, "share_of_training": 50 / 300}
+
+
+@pytest.mark.parametrize(("most_batches", "rows"), [(None, 600), (5, 160)])
+def test_time_follows_the_rows_passed_over(tmp_path, most_batches, rows):
+    path = trace(tmp_path, f"client,compute,link\n0,1,{BYTES}\n")
+    training = Training(epochs=3, most_batches=most_batches)
+    assert play(even(1, 200), 1, resources=path, training=training)[0].wall_seconds == rows + 1
 
 
 def test_by_default_everyone_trains_and_a_named_selector_chooses():

@@ -11,6 +11,7 @@ from fairdrift.core.codec import Array
 from fairdrift.core.errors import UserError
 from fairdrift.core.randomness import keyed_rng
 from fairdrift.federation.events import Event
+from fairdrift.federation.requests import Training
 from fairdrift.selection import devices
 from fairdrift.selection.base import Candidates
 from fairdrift.selection.schedule import DRAWN_RESOURCES, Schedule, Scheduling
@@ -42,7 +43,7 @@ class Lineup:
         schedule: Schedule,
         seed: int,
         sizes: Mapping[str, Mapping[str, int]],
-        epochs: int,
+        training: Training,
         parameters: Array | int,
     ) -> None:
         self._scheduling, self._schedule = scheduling, schedule
@@ -53,7 +54,10 @@ class Lineup:
         schedule.rounds += 1
         self._group_rows = schedule.tabulate(sizes.values())
         self._rows = self._group_rows.sum(axis=0)
-        self._work = (epochs * self._rows, parameters)
+        passed = training.epochs * self._rows
+        if training.most_batches:
+            passed = np.minimum(passed, training.most_batches * training.batch_size)
+        self._work = (passed, parameters)
         self._speeds = _speeds_now(scheduling, schedule, seed)[self._at]
         self._seconds = devices.seconds_needed(self._speeds, *self._work)
 

@@ -102,7 +102,7 @@ def _line_up(
     # The agenda's order, since draws go by position and replies may come in any order.
     offered = {client: sizes[client] for client in step.agenda.clients if client in jobs}
     sent = np.array([sum([job.params.size for job in jobs[name].values()]) for name in offered])
-    return Lineup(step.scheduling, step.schedule, step.seed, offered, step.training.epochs, sent)
+    return Lineup(step.scheduling, step.schedule, step.seed, offered, step.training, sent)
 
 
 def _average_equally(updates: Iterable[Update]) -> Update:

@@ -41,7 +41,7 @@ def time_rounds(settings: Settings[Any], task: Task, folder: RunFolder) -> None:
         sizes = {name: data.rows(step).group_sizes() for name, data in task.data.items()}
         sizes = {name: groups for name, groups in sizes.items() if groups}
         for number in range(task.training.rounds):
-            lineup = Lineup(scheduling, schedule, seed, sizes, task.training.epochs, parameters)
+            lineup = Lineup(scheduling, schedule, seed, sizes, task.training, parameters)
             asked = lineup.shortlist()
             lineup.hear(dict.fromkeys(asked, EQUAL_LOSSES))
             chosen = lineup.choose()
