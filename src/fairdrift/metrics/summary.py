@@ -68,10 +68,10 @@ def summarise(
     losses = row_losses(labels, probabilities)
     slots = (first_cell[:, None] + np.arange(classes)) * BINS + score_bins(probabilities)
 
-    def count(cells: NDArray[Any], weights: NDArray[Any] | None = None) -> NDArray[Any]:
+    def count(cells: Array, weights: Any = None) -> Array:
         return np.bincount(cells, weights, size).reshape(shape)
 
-    def histogram(positions: NDArray[Any]) -> NDArray[Any]:
+    def histogram(positions: Array) -> Array:
         return np.bincount(positions, minlength=size * BINS).reshape(*shape, BINS)
 
     scores = histogram(slots[np.arange(len(labels)), labels])

@@ -20,6 +20,7 @@ SECTION_MODULES = (
     "selection",
     "groups",
     "tables",
+    "federation",
 )
 MOST_NOTES = 100
 
