@@ -102,5 +102,8 @@ class ShuffleNet(TorchArchitecture):
 class CifarHead(TorchArchitecture):
     """That network's head alone, for features that a frozen backbone has already given."""
 
+    optimiser: Optimiser = "adam"
+    learning_rate: float = Field(0.001, gt=0)
+
     def module(self, shape: tuple[int, ...], classes: int) -> nn.Module:
         return nn.Sequential(nn.Flatten(), _cifar_head(math.prod(shape), classes))
