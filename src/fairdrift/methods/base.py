@@ -13,7 +13,7 @@ State = TypeVar("State")
 
 
 class Method(Options, ABC, Generic[State]):
-    """`State` is a dataclass that the codec can write, named by the annotation of `start`."""
+    """`State` is a dataclass that the codec can write."""
 
     defaults: ClassVar[dict[str, Any]] = {}
     """Other settings, such as `rounds`, that the method wants in place of the preset's."""

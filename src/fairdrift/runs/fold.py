@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, is_dataclass
-from typing import Any, Generic, TypeVar, get_type_hints
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -34,10 +35,10 @@ class Fold:
     seed: int
     on_round: Callable[[], None] = lambda: None
 
-    @property
+    @cached_property
     def state_type(self) -> Any:
         """What the codec needs to read a state back."""
-        return ServerState.__class_getitem__(get_type_hints(self.method.start)["return"])  # type: ignore[attr-defined]
+        return ServerState.__class_getitem__(type(self.start().method))  # type: ignore[attr-defined]
 
     def start(self) -> ServerState[Any]:
         return ServerState(self.method.start(self.model.init(keyed_rng(self.seed, "init"))))
