@@ -26,9 +26,8 @@ MOST_NOTES = 100
 
 
 def run_page(run: Run) -> str:
-    names: Sequence[str] = SECTION_MODULES
-    if run.total is None:  # nothing to chart, so the chart libraries are not loaded
-        names = ("selection", "tables")
+    # The clock alone has nothing to chart, and so loads no chart library.
+    names = ("selection",) if run.config.get("clock_only") else SECTION_MODULES
     paths = [f"fairdrift.report.{name}" for name in names]
     sections = [s for path in paths if find_spec(path) for s in import_module(path).sections(run)]
     about = run.about
