@@ -29,6 +29,10 @@ class Request(ABC, Generic[Reply_co]):
     def run(self, client: "Client") -> Reply_co:
         """Runs at the client."""
 
+    def fits(self, reply: Any) -> bool:
+        """Whether a reply from another host has the sizes that were asked for."""
+        return True
+
 
 @dataclass(frozen=True)
 class ScoredRows:

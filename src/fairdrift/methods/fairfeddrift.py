@@ -42,6 +42,14 @@ class Judge(Request[list[Fit]]):
     def run(self, client: Client) -> list[Fit]:
         return [self._fit(client, steps) for steps in self.spans]
 
+    def fits(self, reply: list[Fit]) -> bool:
+        return len(reply) == len(self.spans) and all(
+            fit.loss.shape == fit.errors.shape == (len(self.models), len(fit.groups))
+            and fit.rows.shape == (len(fit.groups),)
+            and fit.rows.all()
+            for fit in reply
+        )
+
     def _fit(self, client: Client, steps: tuple[int, ...]) -> Fit:
         rows = client.history(steps)
         counts = np.bincount(rows.group)
