@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from fairdrift.core.codec import Array
 from fairdrift.data.adult import load_adult
 from fairdrift.data.rows import ClientData, Rows
 from fairdrift.data.sources import fetch, source
@@ -19,15 +18,14 @@ class StreamData(ClientData):
 
 @dataclass(frozen=True)
 class Blocks(StreamData):
-    """Some of a table's rows in a given order, `size` of them a step."""
+    """A table's rows in order, `size` of them a step."""
 
     table: Rows
     categories: tuple[range, ...]
-    order: Array
     size: int
 
     def rows(self, step: int) -> Rows:
-        return self.table.take(self.order[step * self.size : (step + 1) * self.size])
+        return self.table.take(slice(step * self.size, (step + 1) * self.size))
 
 
 @dataclass(frozen=True)

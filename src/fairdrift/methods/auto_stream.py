@@ -54,7 +54,7 @@ class AutoStreamState:
 
 
 class AutoStream(StreamMethod[AutoStreamState]):
-    constraint: Constraint = "parity"
+    constraint: Constraint | None = "parity"  # with none, all groups share one threshold
     gap_memory: int | None = Field(None, ge=100)  # hold the gap over about this many recent rows
 
     defaults: ClassVar[dict[str, Any]] = {"model": "binned"}
@@ -85,7 +85,8 @@ class AutoStream(StreamMethod[AutoStreamState]):
             state.params = mean
         if replies:
             self._pool_decisions(state, step, list(replies.values()))
-            _test_for_drift(state, step)
+        if _test_for_drift(state, step):
+            state.params = step.model.unsettle(state.params)
         return state
 
     def _pool_decisions(
@@ -97,7 +98,8 @@ class AutoStream(StreamMethod[AutoStreamState]):
         ledger.offsets = np.sum([reply.weight / rows * reply.offsets for reply in replies], 0)
         for reply in replies:
             ledger.enter(reply.summary)
-
+        if self.constraint is None:
+            return
         weight = min(1.0, rows / min(SETTLING_ROWS, ledger.rows.sum()))
         for group, threshold in ledger.thresholds().items():
             step.record(Threshold(group, threshold))
@@ -114,16 +116,19 @@ def _overshoot(sizes: list[float]) -> float:
     return min(clients**0.25 - 1, 0.75)
 
 
-def _test_for_drift(state: AutoStreamState, step: Step) -> None:
-    """A block is too few rows to test, so several are pooled first."""
+def _test_for_drift(state: AutoStreamState, step: Step) -> bool:
+    """Whether a concept changed. A block is too few rows to test, so several are pooled first."""
     for client, summary in step.summaries.items():
         state.untested.setdefault(client, []).append(summary)
         state.untested_rows += int(summary.rows.sum())
-    if state.untested_rows >= ROWS_PER_TEST * len(state.untested):
-        pooled = {client: total(parts) for client, parts in state.untested.items()}
-        for finding in observe(state.watch, state.untested_from, pooled):
-            step.record(Alarm(**vars(finding)))
-        state.untested, state.untested_rows, state.untested_from = {}, 0, step.index + 1
+    if state.untested_rows < ROWS_PER_TEST * len(state.untested):
+        return False
+    pooled = {client: total(parts) for client, parts in state.untested.items()}
+    findings = observe(state.watch, state.untested_from, pooled)
+    state.untested, state.untested_rows, state.untested_from = {}, 0, step.index + 1
+    for finding in findings:
+        step.record(Alarm(**vars(finding)))
+    return any(finding.kind != "base-rate" for finding in findings)
 
 
 @dataclass(frozen=True)
@@ -141,7 +146,7 @@ class SteerBlock(Request[SteeredUpdate]):
     step: int
     params: Params
     learns: bool
-    constraint: Constraint
+    constraint: Constraint | None
     ledger: Ledger
     share: float
 

@@ -30,6 +30,7 @@ from fairdrift.methods.streaming import (
 )
 from fairdrift.models.base import Params, decide
 from fairdrift.models.hedge import HedgeModel
+from fairdrift.models.lanes import LANES
 
 
 @dataclass
@@ -131,7 +132,7 @@ class FacFedMemory:
         )
 
     def for_kernel(self, inputs: int) -> Memory:
-        if added := inputs - self.window.shape[1]:
+        if added := -(-inputs // LANES) * LANES - self.window.shape[1]:
             self.window = np.pad(self.window, ((0, 0), (0, added)))
         return Memory(**vars(self))
 
@@ -165,8 +166,10 @@ class FacFedBlock(Request[FacFedUpdate]):
             self.cfsote.rule(),
             (model.floats(rows.x), rows.y.astype(np.int32), sides[rows.group]),
             self.learns,
-            client.rng("cfsote", self.step),
+            int(client.rng("cfsote", self.step).integers(2**32)) if self.cfsote.window else 0,
         )
+        if np.isnan(probabilities).any():
+            raise UserError(f"The network diverged in step {self.step}. Lower learning_rate.")
         summary = client.tally(self.step, 0, rows, decide(probabilities), probabilities)
         params = model.params(network) if self.learns else NO_PARAMS
         trained = self.learns * len(rows) + made

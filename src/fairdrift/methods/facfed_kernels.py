@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from fairdrift.core.codec import Array
 from fairdrift.models.hedge_kernels import Network, backward, forward
+from fairdrift.models.lanes import LANES, fma, load, total, zeros
 from fairdrift.models.online import IS_NUMBER, F, inner, kernel, observe, standardise
 
 WARM_START, DRIFT_LEVEL = 30, 0.9  # EDDM's
@@ -22,7 +22,7 @@ class Memory(NamedTuple):
     rows: Array  # [group, label], over the whole stream
     accepted: Array  # of those, the ones predicted positive
     eddm: Array
-    window: Array
+    window: Array  # padded with zeros to whole vectors
     cells: Array  # of each slot
     filled: Array
 
@@ -60,7 +60,7 @@ def _remember(memory: Memory, scaled: Array, cell: int) -> None:
     slot = memory.filled[NEXT]
     if memory.filled[:NEXT].sum() == len(memory.cells):
         memory.filled[memory.cells[slot]] -= 1
-    for i in range(memory.window.shape[1]):
+    for i in range(len(scaled)):
         memory.window[slot, i] = scaled[i]
     memory.cells[slot] = cell
     memory.filled[cell] += 1
@@ -74,15 +74,17 @@ def _gap(memory: Memory, first_label: int) -> float:
     return accepted[1].sum() / rows[1].sum() - accepted[0].sum() / rows[0].sum()
 
 
-@njit(_nrt=False, fastmath=True)
+@inner
 def _nearest(window: Array, pool: Array, seed: int, found: Array, distances: Array) -> None:
     """Fill `found` with the slots in `pool` that are nearest to `seed`, by insertion."""
-    distances[:] = np.finfo(F).max
+    width = window.shape[1]
+    found[:], distances[:] = seed, np.inf
     for slot in pool:
-        distance = F(0)
-        for i in range(window.shape[1]):
-            distance += (window[slot, i] - window[seed, i]) ** 2
-        place = len(found) - 1
+        squares = zeros()
+        for lane in range(0, width, LANES):
+            apart = fma(F(-1), load(window, seed * width + lane), load(window, slot * width + lane))
+            squares = fma(apart, apart, squares)
+        distance, place = total(squares), len(found) - 1
         if slot != seed and distance < distances[place]:
             while place and distance < distances[place - 1]:
                 found[place], distances[place] = found[place - 1], distances[place - 1]
@@ -91,31 +93,38 @@ def _nearest(window: Array, pool: Array, seed: int, found: Array, distances: Arr
 
 
 @kernel
-def cfsote(
-    memory: Memory, is_number: Array, cell: int, count: int, rng: np.random.Generator
-) -> Array:
+def _slots(cells: Array, mask: int, value: int) -> Array:
+    slots, found = np.empty(len(cells), np.uint32), 0
+    for slot in range(len(cells)):
+        slots[found] = slot
+        found += cells[slot] & mask == value
+    return slots[:found]
+
+
+@kernel
+def cfsote(memory: Memory, is_number: Array, cell: int, count: int) -> Array:
     """`count` new rows for `cell`, or none if the window has no seed with a neighbour.
 
     Positives find neighbours in both groups. Flags are the seed's, so a new row holds only
     categories that exist, and its seed's group.
     """
     window, cells = memory.window, memory.cells[: memory.filled[:NEXT].sum()]
-    seeds = np.flatnonzero(cells == cell)
-    pool = np.flatnonzero(cells & 1) if cell & 1 else seeds
+    seeds = _slots(cells, 3, cell)
+    pool = _slots(cells, 1, 1) if cell & 1 else seeds
     if not len(seeds) or len(pool) < 2:
         count = 0
-    made = np.empty((count, window.shape[1]), F)
+    made = np.empty((count, len(is_number)), F)
     nearest = np.empty(max(0, min(NEIGHBOURS, len(pool) - 1)), np.intp)
     distances = np.empty(len(nearest), F)
     drawn = min(SEEDS, len(seeds), count)
     for draw in range(drawn):
-        pick = draw + int(rng.random() * (len(seeds) - draw))
+        pick = draw + int(np.random.random() * (len(seeds) - draw))
         seeds[draw], seeds[pick] = seeds[pick], seeds[draw]
         seed = seeds[draw]
         _nearest(window, pool, seed, nearest, distances)
         for row in range(draw, count, drawn):
-            partner, along = nearest[int(rng.random() * len(nearest))], F(rng.random())
-            for i in range(window.shape[1]):
+            partner, along = nearest[int(np.random.random() * len(nearest))], F(np.random.random())
+            for i in range(len(is_number)):
                 step = along if is_number[i] > 0 else F(0)
                 made[row, i] = window[seed, i] + step * (window[partner, i] - window[seed, i])
     return made
@@ -142,11 +151,12 @@ def work_through(
     rule: Rule,
     block: tuple[Array, Array, Array],
     learns: bool,
-    rng: np.random.Generator,
+    seed: int,
 ) -> tuple[Array, int, int, int]:
     """Gives the probabilities, EDDM's signals, and the synthetic rows made and skipped."""
+    np.random.seed(seed)  # Numba's own generator, one for each thread; passing one in is slow
     x, y, groups = block
-    scaled = net.values[0]
+    scaled = net.values[0, : x.shape[1]]
     probabilities = np.empty((len(x), 2), F)
     signals = made = skipped = 0
     for row in range(len(x)):
@@ -170,7 +180,7 @@ def work_through(
 
         cell, count = _wanted(memory, rule)
         if learns and count:
-            synthetic = cfsote(memory, net.moments[IS_NUMBER], cell, count, rng)
+            synthetic = cfsote(memory, net.moments[IS_NUMBER], cell, count)
             for new in synthetic:
                 for i in range(len(new)):
                     scaled[i] = new[i]

@@ -37,9 +37,9 @@ class Synthetic(Event):
     skipped: int  # rows that were called for when there were too few to make them from
 
 
-def first_counted_label(constraint: Constraint) -> int:
-    """Parity counts every row towards its gap, and opportunity only the positives."""
-    return int(constraint == "opportunity")
+def first_counted_label(constraint: Constraint | None) -> int:
+    """Parity counts every row towards its gap, opportunity the positives, and None no rows."""
+    return {"parity": 0, "opportunity": 1, None: 2}[constraint]
 
 
 def groups_present(step: Step) -> list[str]:

@@ -62,7 +62,9 @@ class Ledger:
             for group, offset in zip(self.groups, self.offsets.tolist(), strict=True)
         }
 
-    def decide(self, constraint: Constraint, scores: Array, labels: Array, groups: Array) -> Array:
+    def decide(
+        self, constraint: Constraint | None, scores: Array, labels: Array, groups: Array
+    ) -> Array:
         """Decide on rows in order, and enter each once it is decided. `groups` are positions."""
         block = np.ascontiguousarray(scores), labels.astype(np.int32), groups
         first_label = first_counted_label(constraint)

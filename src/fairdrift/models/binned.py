@@ -35,6 +35,7 @@ CURVE_RATE, CURVE_DEAD_ZONE = F(0.09), F(0.09)
 VALUE_RATE, VALUE_DEAD_ZONE = F(0.3), F(0.9)
 PRIOR_EVIDENCE = F(0.3)
 KEPT_EVIDENCE = F(0.9999)  # at each update, so that steps never shrink to nothing
+KEPT_AFTER_DRIFT = 0.02
 
 
 class Binned(Architecture):
@@ -45,6 +46,7 @@ class Binned(Architecture):
 
 
 class Network(NamedTuple):
+    params: Array  # the next four are views of it
     weights: Array  # the values' slots, the head, the units' biases, then a row for each input
     evidence: Array  # for each weight, its loss's summed curvature; one for a row of units
     seen: Array
@@ -81,19 +83,26 @@ class BinnedModel(OnlineModel):
         moments = np.pad(net.moments, ((0, 0), (0, added))).ravel()
         return np.concatenate([net.weights, more, net.evidence, more, net.seen, moments])
 
+    def unsettle(self, params: Params) -> Params:
+        net = self._network(params)
+        net.evidence[:] *= KEPT_AFTER_DRIFT
+        return net.params
+
     def predict(self, params: Params, x: Array) -> Array:
-        return _infer(self._network(self.own_copy(params)), self.floats(x))[0]
+        return _infer(self._network(params), self.floats(x))[0]
 
     def embed(self, params: Params, x: Array) -> Array:
-        return _infer(self._network(self.own_copy(params)), self.floats(x))[1]
+        return _infer(self._network(params), self.floats(x))[1]
 
     def fit(self, params: Params, x: Array, y: Array, weights: Array) -> tuple[Params, Array]:
-        params = self.own_copy(params)
-        return params, _fit(self._network(params), x, y, weights)
+        net = self._network(params)
+        return net.params, _fit(net, x, y, weights)
 
     def _network(self, params: Params) -> Network:
-        buffers_from = 2 * self.trainable
+        """A copy of `params` with working space, for the kernels to change."""
+        params, buffers_from = np.array(params, F).reshape(self.size), 2 * self.trainable
         return Network(
+            params=params,
             weights=params[: self.trainable],
             evidence=params[self.trainable : buffers_from],
             seen=params[buffers_from : buffers_from + 1],

@@ -57,7 +57,8 @@ class HedgeModel(OnlineModel):
     def network(self, params: Params) -> kernels.Network:
         """A copy of `params` with working space, for the kernels to change."""
         options, at = self.options, self._moments_from
-        weights = np.append(self.own_copy(params), np.zeros(LANES, F))  # a load may run past
+        weights = np.zeros(self.size + LANES, F)
+        weights[: self.size] = params
         padded = -(-options.width // LANES) * LANES
         return kernels.Network(
             weights=weights,
@@ -76,7 +77,8 @@ class HedgeModel(OnlineModel):
         )
 
     def params(self, network: kernels.Network) -> Params:
-        return network.weights[: self.size]
+        buffers = network.votes, network.seen, network.moments.ravel()
+        return np.concatenate([network.weights[: self.trainable], *buffers])
 
     def predict(self, params: Params, x: Array) -> Array:
         return kernels.infer(self.network(params), self.floats(x), False)
@@ -86,4 +88,5 @@ class HedgeModel(OnlineModel):
 
     def fit(self, params: Params, x: Array, y: Array, weights: Array) -> tuple[Params, Array]:
         network = self.network(params)
-        return self.params(network), kernels.fit(network, x, y, weights)
+        probabilities = kernels.fit(network, x, y, weights)
+        return self.params(network), probabilities

@@ -15,7 +15,7 @@ from fairdrift.models.online import F, inner, kernel, observe, standardise
 
 
 class Network(NamedTuple):
-    weights: Array  # all the parameters; `votes`, `seen` and `moments` are views of them
+    weights: Array  # the trainable ones, and room for the last vector to run on
     starts: Array  # of each layer, then of the heads
     votes: Array
     seen: Array
@@ -97,17 +97,16 @@ def backward(net: Network, label: int, weight: np.float32) -> None:
         active = net.active[layer]
         if layer:
             net.deltas[layer - 1] = 0
-        for i in active[1 : active[0] + 1]:
-            sums, at = zeros(), net.starts[layer] + i * width
-            for lane in range(0, width, LANES):
-                row, step = load(weights, at + lane), load(delta, lane)
-                sums = fma(row, step, sums)
-                store(weights, at + lane, fma(below[i], step, row))
-            if layer:
-                net.deltas[layer - 1, i] = total(sums)
+        # Lane by lane: row by row, each load would wait for the store that ran on into its row.
         for lane in range(0, width, LANES):
+            step, first = load(delta, lane), net.starts[layer] + lane
+            for i in active[1 : active[0] + 1]:
+                row = load(weights, first + i * width)
+                store(weights, first + i * width, fma(below[i], step, row))
+                if layer:
+                    net.deltas[layer - 1, i] += total(fma(row, step, zeros()))
             at = net.starts[layer + 1] - width + lane
-            store(weights, at, fma(F(1), load(delta, lane), load(weights, at)))
+            store(weights, at, fma(F(1), step, load(weights, at)))
 
     whole = F(0)
     for layer in range(layers):

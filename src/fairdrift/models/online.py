@@ -42,6 +42,10 @@ class OnlineModel(Model):
     def widen(self, params: Params, inputs: int) -> Params:
         """The same function of `inputs` inputs: those past the present ones have zero weights."""
 
+    def unsettle(self, params: Params) -> Params:
+        """The same function, ready to learn quickly again. A constant rate needs no change."""
+        return params
+
     def prequential(
         self, params: Params, x: Array, y: Array, weights: Array | None = None
     ) -> tuple[Params, Array]:
@@ -57,12 +61,8 @@ class OnlineModel(Model):
         weights = None if batches.weights is None else batches.weights[order]
         return self.prequential(params, x[order], y[order], weights)[0]
 
-    def own_copy(self, params: Params) -> Params:
-        # The kernels check no bounds, so a vector of another length must not reach them.
-        return np.array(params, F).reshape(self.size)
-
     def floats(self, x: Array) -> Array:
-        return np.require(x.reshape(len(x), self.inputs), F, "CW")
+        return np.array(x, F, order="C").reshape(len(x), self.inputs)
 
 
 @inner

@@ -56,8 +56,8 @@ class PublicStream(StreamPreset):
         else:
             owner = keyed_rng(seed, "deal").permutation(len(rows)) % self.clients
         data = {
-            str(client): streams.Blocks(rows, categories, order[owner == client], self.sync_every)
-            for client in range(self.clients)
+            str(at): streams.Blocks(rows.take(order[owner == at]), categories, self.sync_every)
+            for at in range(self.clients)
         }
         about = About(
             self.title,
