@@ -163,3 +163,9 @@ class SteerBlock(Request[SteeredUpdate]):
         decisions = own.decide(self.constraint, probabilities[:, 1], rows.y, groups)
         summary = client.tally(self.step, 0, rows, decisions, probabilities)
         return SteeredUpdate(params, len(rows), self.learns * len(rows), summary, own.offsets)
+
+    def fits(self, reply: SteeredUpdate) -> bool:
+        summary = reply.summary
+        by_group = zip(summary.groups, summary.rows, strict=True)
+        known = all(group in self.ledger.groups for group, rows in by_group if rows.any())
+        return known and reply.offsets.shape == self.ledger.offsets.shape and reply.weight > 0

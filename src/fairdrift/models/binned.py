@@ -36,6 +36,7 @@ VALUE_RATE, VALUE_DEAD_ZONE = F(0.3), F(0.9)
 PRIOR_EVIDENCE = F(0.3)
 KEPT_EVIDENCE = F(0.9999)  # at each update, so that steps never shrink to nothing
 KEPT_AFTER_DRIFT = 0.02
+FULL_RATE_TERMS = 64  # a row that moves more weights than this moves each of them less
 
 
 class Binned(Architecture):
@@ -194,6 +195,10 @@ def _fit(net: Network, x: Array, y: Array, weights: Array) -> Array:
     for row in range(len(x)):
         p, _, found = _forward(net, x[row], bits[row])
         probabilities[row, 0], probabilities[row, 1] = 1 - p, p
-        _backward(net, found, weights[row] * (F(y[row]) - p), weights[row] * p * (F(1) - p))
+        error = F(y[row]) - p
+        # Curvature alone would leave the steps large when the model is sure and wrong.
+        curvature = (p * (F(1) - p) + error * error) / F(2)
+        calm = min(F(1), np.sqrt(F(FULL_RATE_TERMS / found)))
+        _backward(net, found, weights[row] * calm * error, weights[row] * curvature)
         observe(net.moments, net.seen, x[row])
     return probabilities
