@@ -148,12 +148,14 @@ def predict(
     folder: Folder,
     file: Annotated[str, Argument(metavar="FILE", help="PATH or SITE=PATH.")],
     out: Annotated[Path, _text("FILE", "A .csv, .tsv or .parquet file to write.")],
+    site: Annotated[str | None, _text("NAME|COL", "The rows' site, or a column of sites.")] = None,
     missing: Missing = None,
     decimal: Decimal = None,
     encoding: Encoding = None,
 ) -> None:
     """Add the columns prediction and score to a table."""
-    fairdrift.predict(folder, file, out=out, missing=missing, decimal=decimal, encoding=encoding)
+    reading = {"missing": missing, "decimal": decimal, "encoding": encoding}
+    fairdrift.predict(folder, file, out=out, site=site, **reading)
     say(f"Predictions: {out}")
 
 

@@ -117,18 +117,26 @@ class Site(Client, ClientData):
                 block = block.take(
                     np.array_split(np.arange(block.size), portion.parts)[portion.part]
                 )
-            rows = setup.schema.examples(block)
-            self._examples[step] = self._hold_out(rows) if portion.hold_out else (rows, rows)
+            self._examples[step] = self.examples(step, block, portion)
         return self._examples[step]
 
-    def _hold_out(self, rows: Rows) -> tuple[Rows, Rows]:
+    def examples(self, step: int, block: Block, portion: Portion) -> tuple[Rows, Rows]:
+        """The rows to learn from, and those to score."""
+        assert self.holdings.setup is not None
+        rows = self.holdings.setup.schema.examples(block)
+        if not portion.hold_out:
+            return rows, rows
+        held = self.held_out(rows)
+        return rows.take(~held), rows.take(held)
+
+    def held_out(self, rows: Rows) -> Array:
         """An even share of every label and group."""
         order = self.rng("hold out").permutation(len(rows))
         order = order[np.lexsort((rows.group[order], rows.y[order]))]
         every = max(HELD_OUT_ONE_IN, len(rows) // MOST_HELD_OUT)
         held = np.zeros(len(rows), bool)
         held[order[every // 2 :: every]] = True
-        return rows.take(~held), rows.take(held)
+        return held
 
     def hold(self, period: int, block: Block, fingerprints: dict[str, str]) -> None:
         name = blake2b(repr((period, fingerprints)).encode(), digest_size=10).hexdigest()
@@ -174,8 +182,9 @@ class Site(Client, ClientData):
         write_file(self.folder / state_file(generation), state)
 
     def restore(self, generation: int) -> None:
-        """Go back to a generation, and delete what it does not name. The first, 0, is empty."""
-        self.load(self._read(dict[str, Array], state_file(generation)) if generation else {})
+        """Go back to a generation, and delete what it does not name. A new site has 0."""
+        stored = generation or (self.folder / state_file(0)).exists()
+        self.load(self._read(dict[str, Array], state_file(generation)) if stored else {})
         needed = {state_file(generation), *self._files(self.holdings)}
         for path in (
             *self.folder.glob("state-*.safetensors"),

@@ -1,6 +1,7 @@
 """Auditing, as a method that learns nothing: score every step, and test it for drift."""
 
 import numpy as np
+from pydantic import Field
 
 from fairdrift.federation.conversation import Conversation, ask
 from fairdrift.federation.events import Alarm
@@ -12,7 +13,7 @@ from fairdrift.models.base import Params
 
 
 class Audit(Method[Watch]):
-    probabilities: bool = False  # otherwise the test reads the errors alone
+    probabilities: bool = Field(False, exclude=True)  # found in the data; else errors are tested
     threshold: float | None = None
 
     def start(self, params: Params) -> Watch:

@@ -97,7 +97,7 @@ def _beside_baseline(run: Run) -> list[Section]:
     if run.config["time"] or about.steps > 1 or run.config["stream"]:
         text += "Both were scored on rows that they had not learned yet."
     else:
-        text += "Both were scored on rows that were held out from training."
+        text += "Both were scored on rows that were held out from training. Those rows also chose the thresholds."
     views = {"Accuracy of everyone": both}
     if not (drifted := _drifted_cells(run)).is_empty():
         cells = both.join(drifted, on=["client", "group"])

@@ -15,7 +15,7 @@ from fairdrift.core.errors import UserError
 from fairdrift.data.tables.block import Block
 from fairdrift.data.tables.cells import coded, column_key, text_key
 from fairdrift.data.tables.kinds import INPUT_KINDS
-from fairdrift.data.tables.reading import GROUP, SITE, Reader
+from fairdrift.data.tables.reading import GROUP, SITE, Reader, Reading
 from fairdrift.data.tables.sheets import ROW, Source, is_path
 from fairdrift.data.tables.writing import write_batches
 from fairdrift.federation.deployment import Deployment
@@ -23,6 +23,7 @@ from fairdrift.federation.site import last_deployment
 from fairdrift.runs.folder import RunFolder
 from fairdrift.runs.results import Run
 from fairdrift.runs.tables.job import read_ledger
+from fairdrift.runs.tables.options import as_names
 from fairdrift.runs.tables.sites import default_site, named_sources
 
 ADDED = ("prediction", "score")
@@ -32,12 +33,13 @@ MOST_NAMED = 5
 class Predictor:
     """The current models of a run. `data` is a path, or a Polars or pandas frame.
 
-    A row's site is `site`, or else in the run's site column, or else the stem of the file.
+    `site` names the rows' site, or a column of sites. By default that is the run's site column,
+    or else the stem of the file.
     """
 
-    def __init__(self, deployment: Deployment, encoding: str = "", **reading: Any) -> None:
+    def __init__(self, deployment: Deployment, reading: Reading) -> None:
         self._deployment, self._schema = deployment, deployment.setup.schema
-        self._reading = replace(self._schema.reading, encoding=encoding, **reading)
+        self._reading = reading
         self._model = deployment.setup.build()
         self._sites = {text_key(site): site for site in deployment.columns}
         self.classes = _typed(self._schema.classes)
@@ -67,8 +69,8 @@ class Predictor:
         self, data: Source, site: str | None
     ) -> Iterator[tuple[pl.DataFrame, Array, Array]]:
         reader, notes = self._reader(data, site), _Notes()
-        if site is None and (is_path(data) or len(self._sites) != 1):
-            site = default_site(data) if is_path(data) else ""
+        if site is None and is_path(data) and SITE not in reader.reading.roles:
+            site = default_site(data)
         empty = True
         for raw, typed in reader.batches(whole=True):
             block, empty = Block.of(typed), False
@@ -83,9 +85,9 @@ class Predictor:
         notes.say()
 
     def _decide_block(self, block: Block, holders: Array) -> tuple[Array, Array]:
-        x, (group, names) = self._schema.encoding.stored(block), self._schema_groups(block)
-        if self._schema.expanded:
-            x = self._schema.encoding.expander()(x)
+        x, group, names = self._schema.x(block), np.zeros(block.size, np.int32), ("",)
+        if self._deployment.serving.at("").served.group_thresholds:
+            group, names = self._schema.group_of(block)
         decisions = np.zeros(block.size, np.int32)
         probabilities = np.zeros((block.size, len(self.classes)), np.float32)
         for holder in np.unique(holders):
@@ -93,11 +95,6 @@ class Predictor:
             raw = self._model.predict(decider.served.params, x[own])
             decisions[own], probabilities[own] = decider.decide(raw, group[own], names)
         return decisions, probabilities
-
-    def _schema_groups(self, block: Block) -> tuple[Array, tuple[str, ...]]:
-        if any(name.startswith(GROUP) for name in block.words):
-            return self._schema.group_of(block)
-        return np.zeros(block.size, np.int32), ("",)
 
     def _reader(self, data: Source, site: str | None) -> Reader:
         reading, used = self._reading, self._schema.encoding.used()
@@ -107,8 +104,9 @@ class Predictor:
             for r, name in reading.roles.items()
             if r.startswith(GROUP) and reading.use_group
         }
-        if site is None and SITE in reading.roles and column_key(reading.roles[SITE]) in sheet.keys:
-            roles[SITE] = reading.roles[SITE]
+        column = site or reading.roles.get(SITE)
+        if column and column_key(column) in sheet.keys and text_key(site or "") not in self._sites:
+            roles[SITE] = column
         kinds = {
             name: kind
             for name, kind in reading.kinds.items()
@@ -119,7 +117,7 @@ class Predictor:
     def _holder(self, name: str, reader: Reader, notes: "_Notes") -> int:
         """The position of a site's model. The rows must have the columns that it learned from."""
         columns, site = self._deployment.columns, self._sites.get(text_key(name))
-        if site is None and len(columns) > 1:
+        if site is None and (name or len(columns) > 1):
             notes.sites.add(name)
         supplied = [set(own) for known, own in columns.items() if own and site in (None, known)]
         needed = set(reader.reading.kinds).intersection(*supplied) - set(reader.reading.drop)
@@ -177,7 +175,13 @@ def _as_given(raw: pl.DataFrame, reader: Reader) -> pl.DataFrame:
     return raw.drop(ROW).select(pl.nth(at).alias(title) for at, title in enumerate(titles))
 
 
-def load(run: str | Path | Run, *, encoding: str | None = None, **reading: Any) -> Predictor:
+def load(
+    run: str | Path | Run,
+    *,
+    missing: Any = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> Predictor:
     """The current models of a run folder, or of one site's own folder."""
     path = run.path if isinstance(run, Run) else Path(run)
     deployment = last_deployment(path) or read_ledger(RunFolder(path)).deployment()
@@ -186,9 +190,11 @@ def load(run: str | Path | Run, *, encoding: str | None = None, **reading: Any) 
             f"{path} holds an audit, which has no model. Make one with `fairdrift train`."
         )
     stored = deployment.setup.schema.reading
-    missing = (*stored.missing, *map(text_key, reading.pop("missing", None) or ()))
-    decimal = reading.pop("decimal", None) or stored.decimal
-    return Predictor(deployment, encoding or "", missing=missing, decimal=decimal, **reading)
+    if decimal not in (None, ".", ","):
+        raise UserError(f"--decimal must be . or , and not {decimal!r}.")
+    absent = (*stored.missing, *map(text_key, as_names(missing or ())))
+    given = {"decimal": decimal or stored.decimal, "encoding": encoding or ""}
+    return Predictor(deployment, replace(stored, missing=absent, **given))  # type: ignore[arg-type]
 
 
 def predict(

@@ -14,7 +14,7 @@ from fairdrift.core.errors import UserError
 
 NO_NAME = frozenset({"", "?", "n/a", "#n/a", "<na>", "nan", "null", "(null)", "\\n"})
 """No site or group is called one of these. `NA` and `None` may well be."""
-NO_TEXT = NO_NAME | {"na", "n.a.", "nat", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
+NO_TEXT = NO_NAME | {"na", "n.a", "n.a.", "nat", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
 NO_NUMBER = NO_TEXT | {"none", "nil", "missing", "unknown", "-", "--", "–", "—", ".", ".."}
 
 YES, NO = ("1", "yes", "true", "y", "t"), ("0", "no", "false", "n", "f")
@@ -46,7 +46,7 @@ def tidy(text: str) -> str:
 
 def text_key(text: str) -> str:
     """What two spellings of one value have in common."""
-    return tidy(text).casefold()
+    return tidy(text).casefold().removesuffix(".")
 
 
 def category_key(text: str) -> str:
@@ -55,7 +55,7 @@ def category_key(text: str) -> str:
 
 
 def label_key(text: str) -> str:
-    key = text_key(text).removesuffix(".")
+    key = text_key(text)
     return TRUTH.get(key, key)
 
 

@@ -16,7 +16,8 @@ from fairdrift.data.tables.block import Block
 from fairdrift.data.tables.profile import Profile
 
 ABSENT, UNKNOWN = float(np.finfo(np.float32).min), 2.0**24  # stored in place of a value
-MOST_RAMPS = 64  # of one column, however it drifts
+FINER = 4
+MOST_RAMPS = 96  # of one column, however it drifts
 MOST_CATEGORIES = 128
 ROOM = 1_500  # for the first ramps of all columns
 
@@ -98,11 +99,14 @@ class Encoding:
     def _add_categories(self, column: Column, parts: Sequence[Profile]) -> list[str]:
         counts = sum((Counter(part.categories) for part in parts), Counter())
         unseen = sorted(counts.keys() - set(column.categories), key=lambda w: (-counts[w], w))
+        others = any(part.rare for part in parts)
+        if len(counts) == 1 and not (column.categories or others or any(p.missing for p in parts)):
+            return []  # constant so far
         new = unseen[: MOST_CATEGORIES - len(column.categories)]
         for word in new:
             self.inputs.append(Input(column.place, len(column.categories), len(column.categories)))
             column.categories.append(word)
-        others = len(new) < len(unseen) or any(part.rare for part in parts)
+        others |= len(new) < len(unseen)
         if others and column.categories and not column.flags_other:
             # Later categories keep this flag too, so that naming one changes no prediction.
             column.flags_other = True
@@ -116,7 +120,10 @@ class Encoding:
             return
         rows = np.bincount(places, np.concatenate([part.rows for part in parts]))
         median = float(values[np.searchsorted(rows.cumsum(), rows.sum() / 2)])
-        wanted = _knots(values, rows, min(most, ramp_count(rows.sum())))
+        # Where a few values recur, such as fixed amounts, each may mean something of its own.
+        recurring = sum(part.rows[: part.exact].sum() for part in parts) - rows.max()
+        finer = FINER if 2 * recurring > rows.sum() - rows.max() else 1
+        wanted = _knots(values, rows, min(most, finer * ramp_count(rows.sum())))
         for low, high in pairwise([-np.inf, *column.knots, np.inf]):
             inside = [knot for knot in wanted if low < knot < high]
             outer = np.isinf([low, high]).any()
@@ -131,7 +138,7 @@ class Encoding:
 
 
 def ramp_count(rows: float) -> int:
-    return int(np.clip(np.sqrt(rows) / 10, 3, 16))
+    return int(np.clip(np.sqrt(rows) / 16, 3, 12))
 
 
 def _knots(values: Array, rows: Array, ramps: int) -> list[float]:

@@ -65,8 +65,9 @@ def read_days(cells: pl.Series, rows: pl.Series, file: str, period: Period, patt
     unread = np.isnan(days)
     if (bad := unread.all(axis=1)[codes]).any():
         advice = f"in the format {pattern}." if pattern else "that is known. Give --date-format."
-        value = codes[bad.argmax()]
-        raise fault(value, f"is not a date {advice}" if values[value] else "is not a date.")
+        if not values[value := codes[bad.argmax()]]:
+            advice = "at all. Fill it in, or remove the row if it holds totals, units or a remark."
+        raise fault(value, f"is not a date {advice}")
     fitting = days[:, ~unread.any(axis=0)].astype(np.int32)
     if not fitting.shape[1]:
         rarer = unread.sum(axis=0).argmin()

@@ -20,6 +20,7 @@ class Profile:
     missing: int
     values: Array = field(default_factory=lambda: np.zeros(0))  # numbers that stand for
     rows: Array = field(default_factory=lambda: np.zeros(0))  # this many rows each
+    exact: int = 0  # how many of the values, from the first on, those rows really hold
     categories: dict[str, int] = field(default_factory=dict)
     rare: int = 0  # rows of the categories that are not named
 
@@ -50,7 +51,8 @@ def profile(
         frequent[np.argsort(-rows, kind="stable")[MOST_VALUES:]] = False
     points, sizes = _runs(values[~frequent].repeat(rows[~frequent]), 2 * fewest)
     values, rows = np.append(values[frequent], points), np.append(rows[frequent], sizes)
-    return Profile(block.size - len(numbers), values.astype(np.float32), rows * stride), counts
+    missing, exact = block.size - len(numbers), int(frequent.sum())
+    return Profile(missing, values.astype(np.float32), rows * stride, exact), counts
 
 
 def _runs(numbers: Array, shortest: int) -> tuple[Array, Array]:

@@ -1,12 +1,16 @@
 """When a period is learned. One that lacks labels stays open, since the early ones are biased."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from statistics import median
 from typing import Literal
 
+from fairdrift.core.errors import UserError
 from fairdrift.federation.survey import Waiting
 
 # Without --label-delay, a few labels that never come do not hold a period for ever.
 STRAGGLERS, STRAGGLERS_DELAY = 0.05, 3
+FEW_ROWS = 100
 
 Cells = Mapping[str, Waiting]
 """One period, at each site that holds rows of it."""
@@ -34,3 +38,17 @@ def course(
         for period in [p for p in waiting if is_due(periods[p], now - p, delay)]:
             waiting.remove(period)
             yield "closes", period
+
+
+def too_early(periods: Mapping[int, Cells], closing: Sequence[int]) -> list[int]:
+    """The first periods, if they hold a few stray rows: the first fit shapes all that follows."""
+    sizes = {p: n for p in closing if (n := sum(cell.judgeable for cell in periods[p].values()))}
+    if not sizes:
+        cells = [cell for own in periods.values() for cell in own.values()]
+        raise UserError(
+            f"Every period is still open: {sum(cell.unlabelled for cell in cells):,} of "
+            f"{sum(cell.rows for cell in cells):,} rows have no label. Wait for them, or give "
+            "--label-delay N to learn from the labelled rows once N periods have passed."
+        )
+    enough = min(FEW_ROWS, median(sizes.values()) / 10)
+    return list(takewhile(lambda period: sizes[period] < enough, sizes))

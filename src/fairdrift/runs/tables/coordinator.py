@@ -11,10 +11,9 @@ from typing import Any
 
 from fairdrift.core.errors import UserError
 from fairdrift.core.progress import Progress
-from fairdrift.federation.client import Client
 from fairdrift.federation.conversation import Conversation, ask, together
 from fairdrift.federation.deployment import Serving
-from fairdrift.federation.requests import Training
+from fairdrift.federation.events import Note
 from fairdrift.federation.site import Portion
 from fairdrift.federation.site_requests import Keep, Prepare
 from fairdrift.federation.step import Agenda, Step
@@ -23,11 +22,12 @@ from fairdrift.metrics.summary import Summary
 from fairdrift.runs.fold import Fold
 from fairdrift.runs.settings import Settings
 from fairdrift.runs.tables.agreement import Inventories, agree, survey
-from fairdrift.runs.tables.closing import Cells, course
+from fairdrift.runs.tables.closing import Cells, course, too_early
 from fairdrift.runs.tables.learner import Baseline, Learner, widened
 from fairdrift.runs.tables.ledger import BASELINE, MAIN, Ledger, OpenPeriod, Track
 from fairdrift.runs.tables.minutes import Minutes
 from fairdrift.runs.tables.options import ROUNDS, Audited, Tables, Trained
+from fairdrift.runs.tables.sites import Link
 from fairdrift.selection.schedule import Scheduling
 
 SYNC_ROWS = 500  # of a stream at its largest site
@@ -39,22 +39,23 @@ class Coordinator:
         self,
         settings: Settings[Tables],
         ledger: Ledger,
+        link: Link,
         commit: Callable[["Coordinator"], None],
         progress: Progress,
-        local: Iterable[Client] = (),
     ) -> None:
         self.settings, self.options, self.ledger = settings, settings.problem, ledger
-        self.minutes = Minutes(ledger, local)
+        self.minutes = Minutes(ledger, link.local)
         self.learners: dict[str, Learner] = {}
-        self._commit, self._progress = commit, progress
+        self._link, self._commit, self._progress = link, commit, progress
         self._training = self.options if isinstance(self.options, Trained) else None
         self._stream = bool(self._training and self._training.stream)
+        self._too_early: list[int] = []
 
-    def job(self, sites: Sequence[str], *, changed: bool, each_period: bool) -> Conversation[bool]:
+    def job(self, *, changed: bool) -> Conversation[bool]:
         """Whether anything was committed. `changed` says that a setting has."""
         ledger = self.ledger
         self._progress("reading", 0, 1)
-        heard = yield from survey(ledger, self.options, sites)
+        heard = yield from survey(ledger, self.options, self._link.names)
         periods = _by_period(heard)
         delay = self.options.label_delay if ledger.timed else 0
         events = list(course(periods, ledger.latest, delay))
@@ -64,7 +65,8 @@ class Coordinator:
             return False
         notes = agree(ledger, self.options, heard) if periods or ledger.first is None else []
         if self._training and not ledger.steps:
-            self._require_start(periods, closing)
+            self._too_early = too_early(periods, closing)
+        self._link.on_plan(self.settings, [periods[p] for p in closing], not ledger.steps)
         ledger.first = min(periods) if ledger.first is None else ledger.first
         if ledger.steps:
             self._start_learners()
@@ -77,19 +79,10 @@ class Coordinator:
                 continue
             self._progress(self.settings.choices.method, closing.index(period), len(closing))
             yield from self._close(period, periods[period])
-            if each_period and period != events[-1][1]:
+            if self._link.commit_each_period and ledger.steps and period != events[-1][1]:
                 yield from self._keep(heard)
         yield from self._keep(heard)
         return True
-
-    def _require_start(self, periods: dict[int, Cells], closing: list[int]) -> None:
-        if not any(cell.judgeable for period in closing for cell in periods[period].values()):
-            cells = [cell for own in periods.values() for cell in own.values()]
-            raise UserError(
-                f"Every period is still open: {sum(cell.unlabelled for cell in cells):,} of "
-                f"{sum(cell.rows for cell in cells):,} rows have no label. Wait for them, or give "
-                "--label-delay N to learn from the labelled rows once N periods have passed."
-            )
 
     def _arrive(self, period: int, cells: Cells) -> None:
         ledger = self.ledger
@@ -102,6 +95,10 @@ class Coordinator:
     def _close(self, period: int, cells: Cells) -> Conversation[None]:
         ledger = self.ledger
         self.minutes.closing(period, cells)
+        if period in self._too_early:
+            text = f"{ledger.name(period)} has too few rows to start a model from, and is left out."
+            self.minutes.note(period, Note(text))
+            cells = {site: replace(cell, judgeable=0) for site, cell in cells.items()}
         if present := tuple(site for site, cell in cells.items() if cell.judgeable):
             self._grow(period, [cells[site].profiles for site in present])
             syncs = ceil(max(cell.rows for cell in cells.values()) / SYNC_ROWS)
@@ -155,8 +152,8 @@ class Coordinator:
         fold = Fold(method, model, settings.training, settings.scheduling, settings.choices.seed)
         threshold = training.threshold if training else None
         if training and type(method) is not FedAvg:
-            rounds = 1 if self._stream else ROUNDS
-            plain = Training(**{**settings.training.model_dump(), "rounds": rounds})
+            rounds = 1 if self._stream else min(ROUNDS, settings.training.rounds)
+            plain = settings.training.model_copy(update={"rounds": rounds})
             beside = replace(fold, method=Baseline(), training=plain, scheduling=Scheduling())
             track = ledger.tracks.setdefault(BASELINE, Track())
             self.learners[BASELINE] = Learner(beside, track, threshold)

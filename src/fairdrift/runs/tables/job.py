@@ -21,7 +21,10 @@ from fairdrift.runs.tables.sites import Sites
 
 def resolve_tables(given: Mapping[str, Any]) -> Settings[Tables]:
     """`given` holds "preset", which is one of `PROBLEMS`."""
-    return resolve(PROBLEMS[given["preset"]], given)
+    settings = resolve(PROBLEMS[given["preset"]], given)
+    if settings.scheduling.clock_only:
+        raise UserError("clock_only trains nothing, and is for presets only.")
+    return settings
 
 
 def read_ledger(folder: RunFolder) -> Ledger:
@@ -57,14 +60,13 @@ def run_job(
             facts = learner.fold.facts(learner.state) | facts
         if not folder.has_run:
             folder.write_config(config)
-        tables = coordinator.minutes.drain()
+        tables = coordinator.minutes.drain() | dict(link.tables(ledger))
         folder.commit(codec.dumps(ledger), minutes.about(ledger, options), facts, tables)
         committed.update({name: site.generation for name, site in ledger.sites.items()})
         folder.write_config(config)
 
     with sites.connect(folder.path, schema.reading, list(ledger.sites)) as link:
-        coordinator = Coordinator(settings, ledger, commit, progress, link.local)
-        job = coordinator.job(link.names, changed=changed, each_period=link.commit_each_period)
+        job = Coordinator(settings, ledger, link, commit, progress).job(changed=changed)
         try:
             return converse(job, link.transport)
         finally:

@@ -69,8 +69,9 @@ def _refuse_strays(words: Words, options: Tables) -> None:
     usual = [key for key, _ in words.rows.most_common(2)]
     others = sorted(words.rows.keys() - set(usual) - {label_key(options.positive)})
     in_words = all(words.spelling[key].casefold() in OPPOSITES.keys() - {"0", "1"} for key in usual)
+    two_classes = sum(words.rows[key] for key in usual) > 0.9 * words.rows.total()
     for key in others:
-        rare = words.rows[key] < min(STRAY_ROWS, words.rows.total() / 50)
+        rare = words.rows[key] < min(STRAY_ROWS if two_classes else 2, words.rows.total() / 50)
         if rare or (_is_pair(usual) and in_words and not options.positive):
             raise words.fault(
                 key,
@@ -112,7 +113,7 @@ def _found_classes(schema: Schema, words: Words, options: Tables) -> str:
         )
     schema.classes = [words.spelling[key] for key in keys]
     schema.labels = {key: place for place, key in enumerate(keys)}
-    return ""
+    return f"There are {len(keys)} classes: {words.listed()}."
 
 
 def _natural(key: str) -> tuple[int, str]:

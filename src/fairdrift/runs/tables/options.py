@@ -105,8 +105,7 @@ class Trained(Tables):
         )
 
     def defaults(self) -> dict[str, Any]:
-        network = {"hidden": (64,), "optimiser": "adam", "learning_rate": 0.001}
-        return {**network, "rounds": ROUNDS, "batch_size": 64, "most_batches": 200}
+        return {"hidden": (64, 32), "rounds": ROUNDS, "most_batches": 400}
 
     @model_validator(mode="after")
     def _group_is_allowed(self) -> Self:

@@ -3,7 +3,7 @@
 import re
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,6 +28,9 @@ from fairdrift.data.tables.sheets import ROW, Source, is_path
 from fairdrift.federation.conversation import Transport
 from fairdrift.federation.local import local_transport
 from fairdrift.federation.site import Site
+from fairdrift.runs.settings import Settings
+from fairdrift.runs.tables.closing import Cells
+from fairdrift.runs.tables.ledger import Ledger
 
 ONLY_SITE = "all"  # of a frame that names none
 MOST_SITES = 1_000
@@ -39,6 +42,9 @@ class Link:
     transport: Transport
     local: Sequence[Site] = ()  # the sites in this process, whose scored rows may be kept
     commit_each_period: bool = False  # a long job over a network can then be taken up again
+    # Hears the settings, the periods that will close, and whether a first fit is among them.
+    on_plan: Callable[[Settings[Any], Sequence[Cells], bool], None] = lambda *_: None
+    tables: Callable[[Ledger], Mapping[str, pl.DataFrame]] = lambda _: {}  # to add to a commit
 
 
 class Sites(ABC):
