@@ -89,7 +89,7 @@ def _gap_text(rates: Mapping[str, Rate]) -> str:
     found = gap(rates)
     if found is None:
         return "undefined"
-    return f"{100 * found.value:.1f} points\n[{100 * found.low:.1f}, {100 * found.high:.1f}]"
+    return f"{100 * found.value:.1f}\u00a0points\n[{100 * found.low:.1f}, {100 * found.high:.1f}]"
 
 
 def _gap_row(about: About, name: str, rates: Mapping[str, Rate]) -> list[str]:

@@ -21,7 +21,9 @@ def sections(run: Run) -> list[Section]:
         [str(m["when"]), f"{m['first']} and {m['second']}", str(m["into"]), f"{m['distance']:.3f}"]
         for m in latest.to_dicts()
     ]
-    text = f"{counted(len(merges), 'time')}, two models fitted each other's rows and became one."
+    text = (
+        f"Two models that fit each other's rows become one: {counted(len(merges), 'merge')} in all."
+    )
     if len(latest) < len(merges):
         text += f" These are the last {len(latest)}."
     table = Table(["Step", "Models", "Became", "Distance"], rows)

@@ -3,7 +3,7 @@
 import altair as alt
 import polars as pl
 
-from fairdrift.metrics.rates import FEWEST_ROWS
+from fairdrift.metrics.rates import FEWEST_ROWS, LEVEL, Rate
 from fairdrift.report.charts import EVERYONE, MOST_SERIES, coarse_step, lines, step_axis, with_when
 from fairdrift.report.section import Section, percent, step_phrase
 from fairdrift.runs.results import Run
@@ -18,7 +18,7 @@ def by_step(run: Run) -> pl.DataFrame:
         pl.concat([counts, counts.with_columns(group=pl.lit(EVERYONE))])
         .group_by("group", "step")
         .agg(
-            pl.sum("rows"),
+            pl.sum("rows", "correct"),
             accuracy=pl.sum("correct") / pl.sum("rows"),
             loss=pl.sum("loss") / pl.sum("rows"),
         )
@@ -58,13 +58,16 @@ def sections(run: Run) -> list[Section]:
 
 
 def _low_point(run: Run, table: pl.DataFrame) -> str:
-    """Where one group lay furthest below the overall figure."""
+    """Where one group lay furthest below the overall figure, beyond chance."""
     everyone = table.filter(group=EVERYONE).select("step", overall="accuracy")
     sizeable = table.filter(pl.col("group") != EVERYONE, pl.col("rows") >= FEWEST_ROWS)
     behind = sizeable.join(everyone, on="step").sort(pl.col("accuracy") - pl.col("overall"), "step")
-    if behind.is_empty():
+    level = 1 - (1 - LEVEL) / max(len(behind), 1)  # the lowest of many points is low by chance
+    for worst in behind.iter_rows(named=True):
+        if Rate(worst["correct"], worst["rows"]).interval(level)[1] < worst["overall"]:
+            break
+    else:
         return ""
-    worst = behind.row(0, named=True)
     return (
         f" The group “{worst['group']}” fell furthest behind {step_phrase(worst['when'])}: "
         f"{percent(worst['accuracy'])} of its predictions were right, "
