@@ -172,11 +172,12 @@ def carry_out(workflow: Callable[..., "Run"], data: list[Any], options: dict[str
 
 
 def show_results(run: "Run") -> None:
+    from fairdrift.report.federation import findings
     from fairdrift.report.tables import alarm_lines, overall_table, status_lines
 
     table = overall_table(run)
     if table.rows:
         show_table(table.header, table.rows)
-    for line in (*alarm_lines(run), *status_lines(run)):
+    for line in (*alarm_lines(run), *status_lines(run), *findings(run)):
         say(line)
     say(f"Report: {run.path / 'report.html'}")

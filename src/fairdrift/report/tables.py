@@ -97,7 +97,7 @@ def _beside_baseline(run: Run) -> list[Section]:
     if run.config["time"] or about.steps > 1 or run.config["stream"]:
         text += "Both were scored on rows that they had not learned yet."
     else:
-        text += "Both were scored on rows that were held out from training. Those rows also chose the thresholds."
+        text += "Both were scored on rows that were held out, which also chose the thresholds."
     views = {"Accuracy of everyone": both}
     if not (drifted := _drifted_cells(run)).is_empty():
         cells = both.join(drifted, on=["client", "group"])
@@ -167,8 +167,8 @@ def _open_periods(run: Run) -> list[Section]:
         "tested nor learned. Send each again, whole, with “fairdrift update” when its labels have "
         "come, or stop waiting for them with --label-delay."
     )
-    rows = [[own["step"], f"{own['rows']:,}", f"{own['unlabelled']:,}"] for own in waiting]
-    table = Table(["Period", "Rows", "Without a label"], rows[-MOST_PERIODS:])
+    rows = [[own["step"], f"{own['rows']:,}", f"{own['unlabelled']:,}", listed(own["sites"])] for own in waiting]
+    table = Table(["Period", "Rows", "Without a label", "At"], rows[-MOST_PERIODS:])
     return [Section("Periods that wait for labels", text, [_waiting(run)], tables=[table])]
 
 

@@ -145,6 +145,6 @@ def decimal_mark(cells: pl.Series) -> str | None:
 def common_unit(cells: pl.Series) -> str:
     """The one word that follows most of a column's numbers, if there is one."""
     filled = _plain(cells).drop_nulls()
-    units: Sequence[str] = filled.str.extract(r"^[-+]?[\d.,' ]*\d ?([^\d.,%)-]{1,8})$").to_list()
+    units: Sequence[str] = filled.str.extract(r"^[-+]?[\d.,' ]*\d-? ?([^\d.,%)-]{1,8})$").to_list()
     found = Counter(unit.strip() for unit in units if unit)
     return next(iter(found)) if len(found) == 1 and 2 * found.total() > len(filled) else ""

@@ -101,8 +101,8 @@ class Coordinator:
             cells = {site: replace(cell, judgeable=0) for site, cell in cells.items()}
         if present := tuple(site for site, cell in cells.items() if cell.judgeable):
             self._grow(period, [cells[site].profiles for site in present])
-            syncs = ceil(max(cell.rows for cell in cells.values()) / SYNC_ROWS)
-            parts = min(syncs, ROUNDS if ledger.timed else MOST_SYNCS) if self._stream else 1
+            rows = max(cell.rows for cell in cells.values())
+            parts = stream_parts(rows, timed=ledger.timed) if self._stream else 1
             hold_out = bool(self._training and not (ledger.steps or self._stream))
             for part in range(parts):
                 present = yield from self._step(Portion(period, part, parts, hold_out), present)
@@ -224,6 +224,11 @@ class Coordinator:
         for site in kept:
             members[site].generation += 1
         self._commit(self)
+
+
+def stream_parts(rows: int, *, timed: bool) -> int:
+    """The syncs of a period whose largest site has `rows`."""
+    return min(ceil(rows / SYNC_ROWS), ROUNDS if timed else MOST_SYNCS)
 
 
 def _by_period(heard: Inventories) -> dict[int, Cells]:

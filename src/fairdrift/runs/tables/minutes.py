@@ -65,7 +65,7 @@ class Minutes:
         for track, step in steps.items():
             events = [self._dated(event) for event in step.events]
             dated = replace(step, agenda=replace(step.agenda, index=place), events=events)
-            self._journals[track].add(dated, self._local)
+            self._journals[track].add(dated, self._local if track == MAIN else ())
 
     def _dated(self, event: Any) -> Event:
         if getattr(event, "since", None) is not None:
@@ -125,7 +125,8 @@ def facts(ledger: Ledger) -> dict[str, Any]:
     for period, waiting in sorted(ledger.open.items()):
         rows, unlabelled = map(sum, zip(*waiting.sites.values(), strict=True))
         entry = {"step": ledger.name(period), "rows": rows, "unlabelled": unlabelled}
-        entries["open_periods"].append(entry)
+        lacking = [site for site, (_, unlabelled) in sorted(waiting.sites.items()) if unlabelled]
+        entries["open_periods"].append(entry | {"sites": lacking})
     if baseline:
         entries["baseline"] = {"method": "fedavg", "metrics": metrics(baseline.total)}
     if not schema.reading.inputs:
