@@ -73,7 +73,7 @@ class AcFed(StreamMethod[FacFedState]):
         if not isinstance(step.model, HedgeModel):
             raise UserError("facfed and acfed work with model=hedge only.")
         self.note_groups(state.groups, groups_present(step))
-        second_group, cfsote = (state.groups[1:] or [None])[0], self.cfsote()
+        second_group, cfsote = next(iter(state.groups[1:]), None), self.cfsote()
 
         def block(client: str, learns: bool) -> FacFedBlock:
             return FacFedBlock(step.index, state.params, learns, second_group, cfsote)
@@ -89,10 +89,12 @@ class AcFed(StreamMethod[FacFedState]):
 
 class FacFed(AcFed):
     constraint: Constraint = "parity"
-    tolerance: float = Field(0.01, ge=0, le=1)  # ε
-    oversampling: float = Field(0.05, ge=0, le=10)  # λ = oversampling * (1 + |gap| / gap_scale)
-    gap_scale: float = Field(0.2, ge=0.001)
-    window_rows: int = Field(1000, gt=30, le=100_000)
+    tolerance: float = Field(default=0.01, ge=0, le=1)  # ε
+    oversampling: float = Field(
+        default=0.05, ge=0, le=10
+    )  # λ = oversampling * (1 + |gap| / gap_scale)
+    gap_scale: float = Field(default=0.2, ge=0.001)
+    window_rows: int = Field(default=1000, gt=30, le=100_000)
 
     def cfsote(self) -> Cfsote:
         return Cfsote(

@@ -11,11 +11,11 @@ from fairdrift.models.online import F, OnlineModel, table_width
 
 
 class Hedge(Architecture):
-    layers: int = Field(5, ge=1, le=100)
-    width: int = Field(40, ge=1, le=2048)
-    learning_rate: float = Field(0.01, gt=0)  # η
-    discount: float = Field(0.99, gt=0, le=1)  # β
-    smoothing: float = Field(0.2, gt=0, le=1)  # s
+    layers: int = Field(default=5, ge=1, le=100)
+    width: int = Field(default=40, ge=1, le=2048)
+    learning_rate: float = Field(default=0.01, gt=0)  # η
+    discount: float = Field(default=0.99, gt=0, le=1)  # β
+    smoothing: float = Field(default=0.2, gt=0, le=1)  # s
 
     def build(self, inputs: Inputs, classes: int, seed: int) -> "HedgeModel":
         return HedgeModel(self, table_width(inputs, "hedge"), classes)

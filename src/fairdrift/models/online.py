@@ -21,7 +21,9 @@ MEAN, VARIANCE, IS_NUMBER = range(3)  # the rows of `moments`
 
 _FLAGS: dict[str, Any] = {"fastmath": {"contract", "arcp"}, "error_model": "numpy", "nogil": True}
 kernel = njit(cache=True, **_FLAGS)
-inner = njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_FLAGS)
+# For what only kernels call. With reference counting off, a slice costs nothing.
+_BARE: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+inner = njit(**_FLAGS, **_BARE)
 
 
 def table_width(inputs: Inputs, model: str) -> int:
