@@ -1,6 +1,8 @@
 """The commands for real sites. Those that run a job take the options of the local command."""
 
 import inspect
+import signal
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -52,6 +54,7 @@ def _with_options_of(
 @_with_options_of(tables.train)
 def rehearse(fewest_rows: FewestRows = None, **options: Any) -> None:
     """Rehearse train on this machine, with real Flower processes, TLS and keys."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the sites' folders go too
     workflow = partial(_workflow("rehearsal:rehearse"), announce=warn)
     tables.carry_out(workflow, options["files"], {**options, "fewest_rows": fewest_rows})
 

@@ -19,15 +19,12 @@ from fairdrift.federation.flower.transport import FlowerTransport, Line, Records
 from fairdrift.runs.folder import RunFolder
 from fairdrift.runs.settings import Settings
 from fairdrift.runs.tables.closing import Cells
+from fairdrift.runs.tables.coordinator import stream_parts
 from fairdrift.runs.tables.ledger import Ledger
 from fairdrift.runs.tables.options import Audited, Streamed
 from fairdrift.runs.tables.sites import Link, Sites
 
 FIRST_FIT = 4  # auto's first period takes about this many times the rounds of a later one
-
-
-def stream_parts(rows: int, *, timed: bool) -> int:
-    return min(-(-rows // 500), 9 if timed else 100)
 
 
 class FlowerSites(Sites):

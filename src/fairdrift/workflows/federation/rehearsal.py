@@ -56,7 +56,7 @@ def rehearse(
     order = Order("train", str(out), settings)
     held = _files_by_site(files, check(order), encoding, jobs)
     method = str(settings.get("method", ""))
-    own = {"trusted_modules": method.split(":")[:-1], "fewest_rows": fewest_rows}
+    own: dict[str, Any] = {"trusted_modules": method.split(":")[:-1], "fewest_rows": fewest_rows}
     announce(f"Starting a SuperLink and {len(held)} SuperNodes on {LOOPBACK}.")
     with (
         TemporaryDirectory(prefix="fairdrift-", ignore_cleanup_errors=True) as scratch,

@@ -26,7 +26,7 @@ def _main(grid: Grid, context: Context) -> None:
     os.chdir(directory := given.pop("directory"))
     sys.path.append(directory)  # for a user's package.module:Name
     order, last = Order(**given), None
-    warnings.showwarning = lambda message, *_: events.add("note", str(message))  # type: ignore[assignment]
+    warnings.showwarning = lambda message, *_: events.add("note", str(message))
 
     def progress(*where: object) -> None:
         nonlocal last
