@@ -27,7 +27,6 @@ from fairdrift.federation.deployment import Deployment, Setup
 from fairdrift.models.recorded import RecordedModel
 
 FEWEST_ROWS = 10
-HELD_OUT_ONE_IN = 5
 MOST_HELD_OUT = 50_000
 
 Tables = Callable[[Reading], Sequence[Table]]
@@ -130,10 +129,10 @@ class Site(Client, ClientData):
         return rows.take(~held), rows.take(held)
 
     def held_out(self, rows: Rows) -> Array:
-        """An even share of every label and group."""
+        """The same share of every label and group: a fifth of few rows, and a tenth of many."""
         order = self.rng("hold out").permutation(len(rows))
         order = order[np.lexsort((rows.group[order], rows.y[order]))]
-        every = max(HELD_OUT_ONE_IN, len(rows) // MOST_HELD_OUT)
+        every = max(min(max(len(rows) // 500, 5), 10), len(rows) // MOST_HELD_OUT)
         held = np.zeros(len(rows), bool)
         held[order[every // 2 :: every]] = True
         return held

@@ -2,14 +2,14 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fairdrift.core.errors import UserError
 from fairdrift.data.tables.block import Block, joined, same_rows
-from fairdrift.data.tables.cells import cell_error, label_key
+from fairdrift.data.tables.cells import cell_error, some, value_key
 from fairdrift.data.tables.kinds import Kind, by_vote
 from fairdrift.data.tables.periods import period_name, period_numbers
 from fairdrift.data.tables.profile import Profile, profile
@@ -73,7 +73,7 @@ class Survey(Request[Inventory]):
         del incoming
 
         seen = {name: Counter(counts) for name, counts in site.holdings.seen.items()}
-        known, blocks = {name: set(counts) for name, counts in seen.items()}, []
+        blocks = []
         for period, held in sorted(site.holdings.periods.items()):
             if held.closed:
                 continue
@@ -88,12 +88,8 @@ class Survey(Request[Inventory]):
             waiting = Waiting(block.size, int(unlabelled), int(usable), period in fresh, profiles)
             inventory.periods[period] = waiting
         self._describe(site, blocks, inventory)
-        for name, kind in inventory.kinds.items():
-            if kind == "category" and name in known and fresh:
-                rare = [
-                    w for w, n in seen[name].items() if n < site.fewest and w not in known[name]
-                ]
-                _warn_of_rare(site, inventory.titles[name], rare)
+        if fresh and site.holdings.seen:
+            _warn_of_rare(site, blocks, seen, inventory.titles)
         return inventory
 
     def _read(self, site: Site, inventory: Inventory) -> dict[int, Block]:
@@ -191,7 +187,7 @@ class Survey(Request[Inventory]):
         classes: dict[object, int] = {}
 
         def class_of(word: str) -> int:
-            key = label_key(word) == self.positive if self.positive else label_key(word)
+            key = value_key(word) == self.positive if self.positive else value_key(word)
             return classes.setdefault(key, len(classes)) if word else -1
 
         labels = np.concatenate([block.mapped(LABEL, class_of, np.int32) for block in blocks])
@@ -211,9 +207,19 @@ class Survey(Request[Inventory]):
             inventory.lone_aucs[name] = lone_auc(values, labels[chosen], len(fit), ordered=ordered)
 
 
-def _warn_of_rare(site: Site, column: str, words: list[str]) -> None:
+def _warn_of_rare(
+    site: Site, blocks: Sequence[Block], seen: Mapping[str, Counter[str]], titles: Mapping[str, str]
+) -> None:
     """Said at the site only: these values are in no reply, and so in no report."""
-    if words:
-        named = ", ".join(map(repr, words[:5])) + (" and others" if len(words) > 5 else "")
-        text = f'At {site.name}, {column} has new values that few rows hold, read as "other"'
-        warnings.warn(f"{text}: {named}.", stacklevel=1)
+    for name, before in site.holdings.seen.items():
+        words = {value_key(word): word for block in blocks for word in block.words.get(name, ())}
+        rare = [
+            w
+            for k, w in sorted(words.items())
+            if k not in before and 0 < seen[name][k] < site.fewest
+        ]
+        if rare and name in titles:
+            text = (
+                f'At {site.name}, {titles[name]} has new values that few rows hold, read as "other"'
+            )
+            warnings.warn(f"{text}: {some(rare)}.", stacklevel=1)

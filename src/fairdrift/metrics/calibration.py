@@ -20,7 +20,7 @@ CENTRES = (EDGES[1:] + EDGES[:-1]) / 2
 MEMORY = 1_000  # rows of the rarest class that the evidence aims to hold
 PRIOR = np.array([10.0, 4.0])  # how firmly slope 1 and offset 0 are held against little evidence
 SLOPES = (0.2, 5.0)
-AS_GOOD = 0.001  # of balanced accuracy
+AS_GOOD = 0.1  # of balanced accuracy, over the root of the rarer class's rows
 FEWEST_FOR_OWN_THRESHOLD = 20
 
 
@@ -97,7 +97,8 @@ def best_threshold(evidence: Summary, calibration: Calibration) -> float | None:
     if not (hits.any() and misses.any()):
         return None
     balanced = (_above(hits) + 1 - _above(misses)) / 2
-    chances = _sigmoid(EDGES[balanced >= balanced.max() - AS_GOOD])
+    chance_margin = AS_GOOD / np.sqrt(min(hits.sum(), misses.sum()))
+    chances = _sigmoid(EDGES[balanced >= balanced.max() - chance_margin])
     good = calibration.apply(np.stack([1 - chances, chances], axis=1))[:, 1]
     return float(f"{good[np.abs(good - hits.sum() / (hits + misses).sum()).argmin()]:.3g}")
 

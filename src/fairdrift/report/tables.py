@@ -167,7 +167,10 @@ def _open_periods(run: Run) -> list[Section]:
         "tested nor learned. Send each again, whole, with “fairdrift update” when its labels have "
         "come, or stop waiting for them with --label-delay."
     )
-    rows = [[own["step"], f"{own['rows']:,}", f"{own['unlabelled']:,}", listed(own["sites"])] for own in waiting]
+    rows = [
+        [own["step"], f"{own['rows']:,}", f"{own['unlabelled']:,}", listed(own["sites"])]
+        for own in waiting
+    ]
     table = Table(["Period", "Rows", "Without a label", "At"], rows[-MOST_PERIODS:])
     return [Section("Periods that wait for labels", text, [_waiting(run)], tables=[table])]
 

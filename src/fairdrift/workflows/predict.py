@@ -13,7 +13,8 @@ import polars as pl
 from fairdrift.core.codec import Array
 from fairdrift.core.errors import UserError
 from fairdrift.data.tables.block import Block
-from fairdrift.data.tables.cells import coded, column_key, text_key
+from fairdrift.data.tables.cells import MOST_NAMED, coded, column_key, some, text_key
+from fairdrift.data.tables.encoding import UNKNOWN
 from fairdrift.data.tables.kinds import INPUT_KINDS
 from fairdrift.data.tables.reading import GROUP, SITE, Reader, Reading
 from fairdrift.data.tables.sheets import ROW, Source, is_path
@@ -27,7 +28,6 @@ from fairdrift.runs.tables.options import as_names
 from fairdrift.runs.tables.sites import default_site, named_sources
 
 ADDED = ("prediction", "score")
-MOST_NAMED = 5
 
 
 class Predictor:
@@ -85,7 +85,8 @@ class Predictor:
         notes.say()
 
     def _decide_block(self, block: Block, holders: Array) -> tuple[Array, Array]:
-        x, group, names = self._schema.x(block), np.zeros(block.size, np.int32), ("",)
+        x, group = self._schema.x(block), np.zeros(block.size, np.int32)
+        names: tuple[str, ...] = ()
         if self._deployment.serving.at("").served.group_thresholds:
             group, names = self._schema.group_of(block)
         decisions = np.zeros(block.size, np.int32)
@@ -138,22 +139,18 @@ class _Notes:
 
     def hear_values(self, block: Block, deployment: Deployment) -> None:
         for name, column in deployment.setup.schema.encoding.columns.items():
-            if new := set(block.words.get(name, ())) - {"", *column.categories}:
+            if new := [word for word in block.words.get(name, ()) if column.code(word) == UNKNOWN]:
                 title = deployment.titles[name]
                 self.values[title] = sorted({*self.values.get(title, ()), *new})[: MOST_NAMED + 1]
 
     def say(self) -> None:
         if named := sorted(self.sites - {""}):
-            warnings.warn(f"Unknown sites get the shared model: {_some(named)}.", stacklevel=4)
+            warnings.warn(f"Unknown sites get the shared model: {some(named)}.", stacklevel=4)
         if "" in self.sites:
             warnings.warn("Rows that name no site get the shared model.", stacklevel=4)
         for title, words in self.values.items():
-            text = f'These values of {title} are rare or new, and read as "other": {_some(words)}.'
+            text = f'These values of {title} are rare or new, and read as "other": {some(words)}.'
             warnings.warn(text, stacklevel=4)
-
-
-def _some(words: list[str]) -> str:
-    return ", ".join(map(repr, words[:MOST_NAMED])) + " and others" * (len(words) > MOST_NAMED)
 
 
 def _typed(classes: list[str]) -> Array:
@@ -168,7 +165,7 @@ def _typed(classes: list[str]) -> Array:
 def _as_given(raw: pl.DataFrame, reader: Reader) -> pl.DataFrame:
     """The cells under their own titles, made unique. A text file's spare column is dropped."""
     titles: list[str] = []
-    for title in reader.sheet.titles[: -1 if reader.sheet.explain else None]:
+    for title in reader.sheet.titles[: -1 if reader.sheet.separator else None]:
         while title in titles:
             title += "_"
         titles.append(title)

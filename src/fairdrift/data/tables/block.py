@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from fairdrift.core.codec import Array
-from fairdrift.data.tables.cells import coded, label_key
+from fairdrift.data.tables.cells import coded, value_key
 from fairdrift.data.tables.reading import SITE
 from fairdrift.data.tables.sheets import ROW
 
@@ -101,7 +101,7 @@ def joined(blocks: Sequence[Block]) -> Block:
 
 @lru_cache(2**16)
 def _word_hash(word: str) -> int:
-    return int.from_bytes(blake2b(label_key(word).encode(), digest_size=8).digest())
+    return int.from_bytes(blake2b(value_key(word).encode(), digest_size=8).digest())
 
 
 def _mix(values: Array) -> Array:

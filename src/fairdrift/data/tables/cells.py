@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,7 @@ NO_NUMBER = NO_TEXT | {"none", "nil", "missing", "unknown", "-", "--", "–", "�
 
 YES, NO = ("1", "yes", "true", "y", "t"), ("0", "no", "false", "n", "f")
 TRUTH = {"yes": "1", "true": "1", "no": "0", "false": "0"}
+MOST_NAMED = 8
 SIGNS = {"−": "-", "–": "-", "$": "", "€": "", "£": "", "¥": "", "₹": ""}
 
 
@@ -36,6 +38,11 @@ def cell_error(file: str, column: str, row: int, value: object, fault: str) -> T
     return TableError(f"{where}: {shown} {fault}", f"{where}: the value {fault}")
 
 
+def some(words: Sequence[str]) -> str:
+    """The first few, for a message."""
+    return ", ".join(map(repr, words[:MOST_NAMED])) + " and others" * (len(words) > MOST_NAMED)
+
+
 def tidy(text: str) -> str:
     """Text as it is shown: without stray spaces or quotes, and `1.0` as `1`."""
     words = " ".join(unicodedata.normalize("NFKC", text).replace("\0", " ").split())
@@ -49,12 +56,9 @@ def text_key(text: str) -> str:
     return tidy(text).casefold().removesuffix(".")
 
 
-def category_key(text: str) -> str:
-    key = text_key(text)
-    return {"true": "yes", "false": "no"}.get(key, key)
-
-
-def label_key(text: str) -> str:
+@lru_cache(2**16)
+def value_key(text: str) -> str:
+    """As `text_key`, for a label or category, where yes, true and 1 are one value."""
     key = text_key(text)
     return TRUTH.get(key, key)
 
@@ -130,7 +134,7 @@ def _plain(cells: pl.Series) -> pl.Series:
     return text.str.replace_many(list(SIGNS), list(SIGNS.values())).str.strip_chars(' \t\r\n"\0')
 
 
-def decimal_mark(cells: pl.Series) -> str | None:
+def decimal_mark(cells: pl.Series, separator: str) -> str | None:
     """The mark that a column's text shows: "." or ",", "?" for `1,234`, or None for no sign."""
     numbers = _plain(cells).str.extract(r"^[-+(]?([\d.,' ]*\d)(?:e[-+]?\d+)?\D{0,8}$")
     either = numbers.str.contains(r"^[1-9]\d{0,2}[.,]\d{3}$")
@@ -139,7 +143,9 @@ def decimal_mark(cells: pl.Series) -> str | None:
     commas = clear.str.contains(r"^[^,]*,\d+$|^\d{1,3}(\.\d{3}){2,}$").sum()
     if points or commas:
         return "," if commas > points else "."
-    return "?" if numbers.filter(either).str.contains(",").any() else None
+    # Only where semicolons suggest decimal commas is `1.234` in doubt too.
+    doubtful = numbers.filter(either).str.contains("[.,]" if separator == ";" else ",")
+    return "?" if doubtful.any() else None
 
 
 def common_unit(cells: pl.Series) -> str:

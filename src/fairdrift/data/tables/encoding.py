@@ -13,7 +13,8 @@ import numpy as np
 
 from fairdrift.core.codec import Array
 from fairdrift.data.tables.block import Block
-from fairdrift.data.tables.profile import Profile
+from fairdrift.data.tables.cells import value_key
+from fairdrift.data.tables.profile import Profile, by_key
 
 ABSENT, UNKNOWN = float(np.finfo(np.float32).min), 2.0**24  # stored in place of a value
 FINER = 4
@@ -36,9 +37,13 @@ class Input:
 class Column:
     place: int
     knots: list[float] = field(default_factory=list)
-    categories: list[str] = field(default_factory=list)
+    categories: list[str] = field(default_factory=list)  # keys
     flags_missing: bool = False
     flags_other: bool = False
+
+    def code(self, word: str) -> float:
+        key = value_key(word)
+        return self.categories.index(key) if key in self.categories else UNKNOWN if key else ABSENT
 
 
 @dataclass
@@ -58,10 +63,7 @@ class Encoding:
         x[0] = ABSENT
         for name, column in self.columns.items():
             if name in block.words:
-                places = {"": ABSENT} | {word: at for at, word in enumerate(column.categories)}
-                x[column.place] = block.mapped(
-                    name, lambda w, p=places: p.get(w, UNKNOWN), np.float32
-                )  # type: ignore[misc]
+                x[column.place] = block.mapped(name, column.code, np.float32)
             else:
                 np.fmax(block.columns.get(name, ABSENT), np.float32(ABSENT), out=x[column.place])
         return np.ascontiguousarray(x.T)
@@ -97,7 +99,7 @@ class Encoding:
         return added
 
     def _add_categories(self, column: Column, parts: Sequence[Profile]) -> list[str]:
-        counts = sum((Counter(part.categories) for part in parts), Counter())
+        counts, spelled = by_key(sum((Counter(part.categories) for part in parts), Counter()))
         unseen = sorted(counts.keys() - set(column.categories), key=lambda w: (-counts[w], w))
         others = any(part.rare for part in parts)
         if len(counts) == 1 and not (column.categories or others or any(p.missing for p in parts)):
@@ -111,7 +113,7 @@ class Encoding:
             # Later categories keep this flag too, so that naming one changes no prediction.
             column.flags_other = True
             self.inputs.append(Input(column.place, len(column.categories), UNKNOWN))
-        return new
+        return [spelled[key] for key in new]
 
     def _add_ramps(self, column: Column, parts: Sequence[Profile], most: int) -> None:
         """Lay ramps wherever the present ones are far too few for this period's values."""

@@ -8,7 +8,13 @@ from fairdrift.core.codec import Array
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def expand(
-    x: Array, columns: Array, low: Array, high: Array, slope: Array, offset: Array, absent: float
+    x: Array,
+    columns: Array,
+    low: Array,
+    high: Array,
+    slope: Array,
+    offset: Array,
+    absent: np.float32,
 ) -> Array:
     """An input without a slope is a flag. A ramp gives 0, as at the median, for an absent value."""
     zero, one = np.float32(0), np.float32(1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fairdrift.core.codec import Array
 from fairdrift.data.tables.block import Block
+from fairdrift.data.tables.cells import value_key
 
 SAMPLE_ROWS = 20_000
 MOST_VALUES = 128  # named in one profile
@@ -33,8 +34,8 @@ def profile(
     A value is named once `fewest` of the site's rows have held it, in this period or before.
     """
     if name in block.words:
-        counts = block.counts(name)
-        common = [(word, n) for word, n in counts.most_common() if n + seen[word] >= fewest]
+        counts, spelled = by_key(block.counts(name))
+        common = [(spelled[k], n) for k, n in counts.most_common() if n + seen[k] >= fewest]
         named = dict(common[:MOST_VALUES])
         rare = counts.total() - sum(named.values())
         kept = Counter(dict(counts.most_common(MOST_REMEMBERED)))
@@ -53,6 +54,16 @@ def profile(
     values, rows = np.append(values[frequent], points), np.append(rows[frequent], sizes)
     missing, exact = block.size - len(numbers), int(frequent.sum())
     return Profile(missing, values.astype(np.float32), rows * stride, exact), counts
+
+
+def by_key(words: Counter[str]) -> tuple[Counter[str], dict[str, str]]:
+    """The rows of each value, in the order of their keys, and its commonest spelling."""
+    counts: Counter[str] = Counter()
+    spelled: dict[str, str] = {}
+    for word in sorted(words, key=lambda word: (value_key(word), -words[word], word)):
+        counts[value_key(word)] += words[word]
+        spelled.setdefault(value_key(word), word)
+    return counts, spelled
 
 
 def _runs(numbers: Array, shortest: int) -> tuple[Array, Array]:

@@ -93,7 +93,7 @@ class Reader:
     def batches(self, *, whole: bool = False) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """The cells as they are (all of them, if `whole`) and typed, without the blank rows."""
         titles = self.sheet.titles
-        spare = [len(titles) - 1] if self.sheet.explain else []
+        spare = [len(titles) - 1] if self.sheet.separator else []
         needed = range(len(titles)) if whole else sorted({*self._places.values(), *spare})
         for batch in self.sheet.batches(needed):
             raw = batch if whole and self.sheet.typed else _without_blank_rows(batch)
@@ -127,7 +127,7 @@ class Reader:
         names = name == SITE or name.startswith(GROUP) or GROUP + name in self.reading.roles
         if key in (spelling.NO_NAME if names else spelling.NO_TEXT) or key in self.reading.missing:
             return MISSING if name.startswith(GROUP) else None
-        return spelling.tidy(text) if name[0] == " " else spelling.category_key(text)
+        return spelling.tidy(text)
 
     def _settle(self, columns: Mapping[str, pl.Series]) -> None:
         """Find the style and the kind of each column that has shown none so far."""
@@ -137,7 +137,10 @@ class Reader:
             if name not in self._styles and cells.null_count() < len(cells)
         }
         texts = {name: cells for name, cells in samples.items() if cells.dtype == pl.String}
-        self._marks |= {name: spelling.decimal_mark(cells) for name, cells in texts.items()}
+        self._marks |= {
+            name: spelling.decimal_mark(cells, self.sheet.separator)
+            for name, cells in texts.items()
+        }
         shown = [mark for mark in self._marks.values() if mark in (".", ",")]
         usual = self.reading.decimal or max(".,", key=shown.count)
         for name, sample in samples.items():
@@ -149,8 +152,8 @@ class Reader:
             kind = kind or judge(self.title(name), sample, style, self.reading.missing, keep=keep)
             if kind == "number" and mark == "?" and not (shown or self.reading.decimal):
                 raise UserError(
-                    f"{self.sheet.name}, column {self.title(name)!r}: the commas may mark "
-                    "thousands or decimals. Give the decimal mark: --decimal . or --decimal ,"
+                    f"{self.sheet.name}, column {self.title(name)!r}: a number like 1,234 or 1.234 "
+                    "can be read in two ways. Give the decimal mark: --decimal . or --decimal ,"
                 )
             if kind:
                 self._styles[name] = style

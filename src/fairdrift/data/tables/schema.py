@@ -8,7 +8,7 @@ from fairdrift.core.codec import Array
 from fairdrift.core.errors import UserError
 from fairdrift.data.rows import Rows
 from fairdrift.data.tables.block import Block
-from fairdrift.data.tables.cells import TableError, label_key, text_key
+from fairdrift.data.tables.cells import TableError, text_key, value_key
 from fairdrift.data.tables.encoding import Encoding
 from fairdrift.data.tables.reading import DECISION, GROUP, LABEL, SCORE, Reading
 
@@ -20,7 +20,7 @@ SURE = 0.99  # stands in for the probability of a bare decision
 class Schema:
     reading: Reading
     classes: list[str] = field(default_factory=list)  # of two, the second is the positive one
-    labels: dict[str, int] = field(default_factory=dict)  # from `label_key` to the class
+    labels: dict[str, int] = field(default_factory=dict)  # from `value_key` to the class
     groups: dict[str, dict[str, str]] = field(default_factory=dict)  # role, key: its spelling
     encoding: Encoding = field(default_factory=Encoding)
     expanded: bool = False  # whether examples hold the inputs themselves, as streams need
@@ -70,10 +70,10 @@ class Schema:
 
     def _classes(self, block: Block, role: str, meanings: dict[str, int]) -> Array:
         for word in block.words[role]:
-            if label_key(word) not in meanings:
+            if value_key(word) not in meanings:
                 fault = f"The column {self.reading.roles[role]!r} holds a value that is no class"
                 raise TableError(f"{fault}: {word!r}.", f"{fault}.")
-        return block.mapped(role, lambda word: meanings[label_key(word)], np.int32)
+        return block.mapped(role, lambda word: meanings[value_key(word)], np.int32)
 
 
 def judgeable(block: Block) -> Array:

@@ -30,6 +30,7 @@ class Sheet:
     titles: list[str]  # the header, as written
     cells: pl.LazyFrame  # columns "0", "1", ... and ROW
     explain: Callable[[Exception], UserError] | None = None  # a text file's faults
+    separator: str = ""  # of a text file, whose last column is then a spare one
     typed: bool = False  # a frame or Parquet, where a blank row is a row like any other
 
     @property
@@ -188,7 +189,7 @@ def _delimited(path: Path, wanted: Collection[str], encoding: str) -> Sheet:
             return _unreadable(str(path), error)
         return UserError(f'{path} has a quotation mark (") with no partner, in row {odd} or later.')
 
-    return Sheet(str(path), titles, cells.with_row_index(ROW, at + 1).slice(1), explain)
+    return Sheet(str(path), titles, cells.with_row_index(ROW, at + 1).slice(1), explain, separator)
 
 
 def _rows(lines: list[str], separator: str) -> list[tuple[int, list[str]]]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from fairdrift.core.errors import UserError, unknown_name
-from fairdrift.data.tables.cells import column_key, label_key, text_key
+from fairdrift.data.tables.cells import column_key, text_key, value_key
 from fairdrift.data.tables.kinds import INPUT_KINDS, LEFT_OUT, by_vote
 from fairdrift.data.tables.reading import GROUP
 from fairdrift.federation.conversation import Conversation, ask
@@ -30,7 +30,7 @@ def survey(ledger: Ledger, options: Tables, sites: Sequence[str]) -> Conversatio
         batch = 0 if ledger.latest is None else ledger.latest + 1
         cleared = (*ledger.cleared, *schema.reading.keep)
         request = Survey(
-            0, schema.reading, batch, cleared, label_key(options.positive), schema.probabilities
+            0, schema.reading, batch, cleared, value_key(options.positive), schema.probabilities
         )
         generations = {name: ledger.sites.get(name, Member()).generation for name in sites}
         heard = yield from ask({n: replace(request, generation=g) for n, g in generations.items()})
@@ -134,11 +134,11 @@ def _refuse_giveaways(ledger: Ledger, heard: Inventories) -> None:
 def _column_notes(ledger: Ledger, heard: Inventories, known: set[str]) -> list[Note]:
     reading, titles, notes = ledger.setup.schema.reading, ledger.titles, []
     kinds = {name: kind for name, kind in reading.kinds.items() if name not in reading.drop}
-    for name, kind in kinds.items():
-        if kind in LEFT_OUT and name not in known:
-            notes.append(Note(f"The column “{titles[name]}” is left out: it is {LEFT_OUT[kind]}."))
-        elif known and name not in known:
-            notes.append(Note(f"The new column “{titles[name]}” joins the model."))
+    new = {titles[name]: kind for name, kind in kinds.items() if name in titles.keys() - known}
+    if left_out := [f"{title} ({LEFT_OUT[k]})" for title, k in new.items() if k in LEFT_OUT]:
+        notes.append(Note(f"Left out of the model: {', '.join(left_out)}."))
+    if known and (joining := [title for title, kind in new.items() if kind in INPUT_KINDS]):
+        notes.append(Note(f"New columns join the model: {', '.join(joining)}."))
     inputs = [name for name, kind in kinds.items() if kind in INPUT_KINDS]
     if not inputs:
         raise UserError("No column is left for the model to read.")

@@ -154,7 +154,9 @@ class Coordinator:
         if training and type(method) is not FedAvg:
             rounds = 1 if self._stream else min(ROUNDS, settings.training.rounds)
             plain = settings.training.model_copy(update={"rounds": rounds})
-            beside = replace(fold, method=Baseline(), training=plain, scheduling=Scheduling())
+            beside = replace(
+                fold, method=Baseline(), training=plain, scheduling=Scheduling.model_validate({})
+            )
             track = ledger.tracks.setdefault(BASELINE, Track())
             self.learners[BASELINE] = Learner(beside, track, threshold)
         constraint = training.constraint if training else None

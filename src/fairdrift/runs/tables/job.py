@@ -24,6 +24,8 @@ def resolve_tables(given: Mapping[str, Any]) -> Settings[Tables]:
     settings = resolve(PROBLEMS[given["preset"]], given)
     if settings.scheduling.clock_only:
         raise UserError("clock_only trains nothing, and is for presets only.")
+    if "factory" in type(settings.architecture).model_fields:
+        raise UserError("A PyTorch model cannot grow with a table's columns. Leave out `model`.")
     return settings
 
 

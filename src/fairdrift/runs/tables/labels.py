@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from fairdrift.core.errors import UserError
-from fairdrift.data.tables.cells import NO, YES, label_key
+from fairdrift.data.tables.cells import NO, YES, value_key
 from fairdrift.data.tables.reading import DECISION, LABEL, SCORE
 from fairdrift.data.tables.schema import Schema
 from fairdrift.federation.survey import Inventory
@@ -25,10 +25,10 @@ class Words:
         self.spelling: dict[str, str] = {}
         self.places: dict[str, str] = {}
         for word, rows in spellings(role, inventories):
-            self.rows[label_key(word)] += rows
-            self.spelling.setdefault(label_key(word), word)
+            self.rows[value_key(word)] += rows
+            self.spelling.setdefault(value_key(word), word)
         for own in inventories.values():
-            self.places |= {label_key(w): place for w, place in own.places.get(role, {}).items()}
+            self.places |= {value_key(w): place for w, place in own.places.get(role, {}).items()}
 
     def listed(self) -> str:
         shown = [f"{self.spelling[key]!r} ({n:,})" for key, n in self.rows.most_common(MOST_LISTED)]
@@ -67,7 +67,7 @@ def agree_on_labels(schema: Schema, options: Tables, inventories: Mapping[str, I
 def _refuse_strays(words: Words, options: Tables) -> None:
     """A slip of the keys, a totals row or the word "pending" must not become a class."""
     usual = [key for key, _ in words.rows.most_common(2)]
-    others = sorted(words.rows.keys() - set(usual) - {label_key(options.positive)})
+    others = sorted(words.rows.keys() - set(usual) - {value_key(options.positive)})
     in_words = all(words.spelling[key].casefold() in OPPOSITES.keys() - {"0", "1"} for key in usual)
     two_classes = sum(words.rows[key] for key in usual) > 0.9 * words.rows.total()
     for key in others:
@@ -85,7 +85,7 @@ def _is_pair(keys: list[str]) -> bool:
 
 
 def _found_classes(schema: Schema, words: Words, options: Tables) -> str:
-    keys, positive = sorted(words.rows, key=_natural), label_key(options.positive)
+    keys, positive = sorted(words.rows, key=_natural), value_key(options.positive)
     if all(key in YES + NO for key in keys) and positive in ("", *YES, *NO):
         names = {key in YES: words.spelling[key] for key, _ in words.rows.most_common()[::-1]}
         for truth, name in list(names.items()):
@@ -140,7 +140,7 @@ def agree_on_predictions(
             schema.threshold, schema.probabilities = options.threshold, unit and not whole
         return
     words = Words(DECISION, options.prediction, inventories)
-    if flagged := set(map(label_key, options.flagged)):
+    if flagged := set(map(value_key, options.flagged)):
         if first and flagged - words.rows.keys():
             raise UserError(f"--flagged must be among the predictions: {words.listed()}.")
         schema.decisions |= {key: int(key in flagged) for key in words.rows}

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from fairdrift.data.tables.cells import column_key
+from fairdrift.data.tables.cells import column_key, some
 from fairdrift.data.tables.kinds import INPUT_KINDS, LEFT_OUT
 from fairdrift.federation.client import Client
 from fairdrift.federation.events import Alarm, Event, Note
@@ -21,7 +21,7 @@ from fairdrift.runs.tables.learner import BASELINE_MODEL
 from fairdrift.runs.tables.ledger import BASELINE, MAIN, Ledger
 from fairdrift.runs.tables.options import Audited, Tables
 
-MOST_NAMED = 10
+MOST_SAID = 10
 
 
 class Minutes:
@@ -47,10 +47,8 @@ class Minutes:
 
     def new_categories(self, period: int, added: Mapping[str, list[str]]) -> None:
         for column, words in added.items():
-            named = ", ".join(f"“{word}”" for word in words[:MOST_NAMED])
-            more = " and others" * (len(words) > MOST_NAMED)
             title = self._ledger.titles[column]
-            self.note(period, Note(f"New values of “{title}” join the model: {named}{more}."))
+            self.note(period, Note(f"New values of “{title}” join the model: {some(words)}."))
 
     def add(self, period: int, steps: Mapping[str, Step]) -> None:
         """Enter each track's step under its period's place in the calendar."""
@@ -79,7 +77,7 @@ class Minutes:
         if self._notes:
             notes = [pl.DataFrame(self._notes, infer_schema_length=None), tables.get("notes")]
             tables["notes"] = pl.concat([n for n in notes if n is not None], how="diagonal_relaxed")
-        for note in self._notes[-MOST_NAMED:]:
+        for note in self._notes[-MOST_SAID:]:
             warnings.warn(": ".join(filter(None, [note["client"], note["text"]])), stacklevel=1)
         self._notes = []
         return tables
@@ -118,7 +116,8 @@ def facts(ledger: Ledger) -> dict[str, Any]:
 
     entries: dict[str, Any] = {"classes": schema.classes, "periods": [], "open_periods": []}
     for period, summary in sorted(main.periods.items()):
-        entry = {"step": ledger.name(period), "rows": int(summary.rows.sum()), **of_period(summary)}
+        entry: dict[str, Any] = {"step": ledger.name(period), "rows": int(summary.rows.sum())}
+        entry |= of_period(summary)
         if baseline:
             entry["baseline"] = of_period(baseline.periods.get(period))
         entries["periods"].append(entry)

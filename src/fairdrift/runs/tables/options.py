@@ -105,7 +105,7 @@ class Trained(Tables):
         )
 
     def defaults(self) -> dict[str, Any]:
-        return {"hidden": (64, 32), "rounds": ROUNDS, "most_batches": 400}
+        return {"hidden": (64, 32), "weight_decay": 0.0007, "rounds": ROUNDS, "most_batches": 400}
 
     @model_validator(mode="after")
     def _group_is_allowed(self) -> Self:

@@ -1,17 +1,18 @@
 """Where a job finds its sites. Those here share this process; others may be hosts of their own."""
 
 import re
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import blake2b
+from itertools import combinations
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from fairdrift.core.errors import UserError, unknown_name
@@ -23,7 +24,7 @@ from fairdrift.data.tables.cells import (
     tidy,
     value_counts,
 )
-from fairdrift.data.tables.reading import SITE, Reading, Table, read_table
+from fairdrift.data.tables.reading import DAY, SITE, Reading, Table, read_table
 from fairdrift.data.tables.sheets import ROW, Source, is_path
 from fairdrift.federation.conversation import Transport
 from fairdrift.federation.local import local_transport
@@ -125,12 +126,6 @@ class LocalSites(Sites):
             raise UserError(
                 f"{fault} Name a file's site as SITE=PATH, or let a new site join with --new-site."
             )
-        for name, own in held.items():
-            unnamed = [self._sources[at][1] for at in own if self._sources[at][0] is None]
-            paths = {str(s) for s in unnamed if is_path(s) and default_site(s) == name}
-            if len({Path(path).parent for path in paths}) > 1 and len(held) == 1:
-                text = f"All files have one name, so they are one site, {name!r}."
-                warnings.warn(f"{text} To tell sites apart, write SITE=PATH.", stacklevel=1)
 
     def _name(self, spelled: str) -> str:
         if not tidy(spelled):
@@ -156,6 +151,9 @@ class LocalSites(Sites):
                 roles = {role: column for role, column in reading.roles.items() if role != SITE}
                 alone = replace(reading, roles=roles, encoding=self._encoding)
                 tables.append(read_table(self._sources[at][1], alone))
+        if SITE not in reading.roles:
+            pairs = zip(tables, (self._sources[at] for at in own), strict=True)
+            _refuse_namesakes([table for table, (site, _) in pairs if site is None])
         return tables
 
     def _split(self, at: int, reading: Reading) -> dict[str, Table]:
@@ -173,6 +171,20 @@ class LocalSites(Sites):
         split = {str(name): replace(table, rows=part) for (name,), part in parts.items()}
         self._parts[at, repr(reading)] = split
         return split
+
+
+def _refuse_namesakes(tables: Sequence[Table]) -> None:
+    """Files with one stem are one site's, if they follow each other in time. Else it is unclear."""
+    for first, second in combinations(tables, 2):
+        if DAY in first.rows.columns:
+            days = [table.rows[DAY].to_numpy() for table in (first, second)]
+            if max(map(np.min, days)) > min(map(np.max, days)):
+                continue
+        if not first.rows.equals(second.rows):
+            raise UserError(
+                f"Are {first.name} and {second.name} one site or two? Name the site of each: "
+                "SITE=PATH, or in Python {site: frame}."
+            )
 
 
 def _folder(site: str) -> str:

@@ -1,0 +1,22 @@
+import polars as pl
+
+MONTH = pl.col("discharged").dt.month()
+
+
+def months(network, first, last=None):
+    wanted = MONTH.is_between(first, last or first)
+    return {site: rows.filter(wanted) for site, rows in network.items()}
+
+
+def changed(network, **columns):
+    return {site: rows.with_columns(**columns) for site, rows in network.items()}
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def results(run):
+    """summary.json, less what depends on the clock or on where the jobs were cut."""
+    return {key: value for key, value in run.summary.items() if key not in ("cost", "new_alarms")}
