@@ -142,17 +142,18 @@ def _restart(watch: Watch, new: Array, cells: Array) -> None:
 
 def _groups_at_a_site(watch: Watch, new: Array, tested: Array) -> list[Finding]:
     by_direction = singled_out(watch.losses.sums)
-    deviates = by_direction.max(axis=-1)
-    best = deviates.max(axis=0)
+    best = by_direction.max(axis=(0, 3))
     sites, groups = list(watch.sites), list(watch.groups)
     for site, group in np.argwhere(tested & (best > 0)).tolist():
         watch.suspicion.setdefault(sites[site], {})[groups[group]] = float(best[site, group])
     found = tested & (best > _limit(watch, "group", tested.sum() * by_direction.shape[-1] ** 0.5))
+    findings = []
+    for site, group in np.argwhere(found):
+        own = directions(watch.losses.sums[:, :, site, group, WITHIN_LABEL])
+        since = _since(watch, rise(own)[:, by_direction[:, site, group].max(axis=0).argmax()])
+        findings.append(Finding("group", sites[site], groups[group], since))
     _restart(watch, new, found)
-    return [
-        Finding("group", sites[site], groups[group], _since(watch, deviates[:, site, group]))
-        for site, group in np.argwhere(found)
-    ]
+    return findings
 
 
 def _whole_sites(watch: Watch, new: Array, tested: Array) -> list[Finding]:
@@ -184,9 +185,9 @@ def _groups_everywhere(watch: Watch, new: Array, tested: Array) -> list[Finding]
     sites, groups, findings = list(watch.sites), list(watch.groups), []
     for group in np.flatnonzero(found):
         start, direction = np.unravel_index(deviates[:, group].argmax(), deviates[:, group].shape)
-        own = rise(directions(watch.losses.sums[:, start, :, group, WITHIN_LABEL]))[:, direction]
+        own = singled_out(watch.losses.sums[:, start])[:, group, direction]
         since = list(watch.starts.values())[start]
-        named = np.flatnonzero(own >= min(HINT, own.max() / 2))
+        named = np.flatnonzero(own > np.clip(own.max() / 2, 0, HINT))
         findings += [Finding("group", sites[site], groups[group], since) for site in named]
     _restart(watch, new, tested & found)
     return findings

@@ -83,5 +83,6 @@ def singled_out(sums: Array) -> Array:
         directions(sums[VARIANCE] + noise) + TINY
     )
     views = np.minimum(rise(directions(sums)), beyond)
-    # The second view only has to rule out a new case mix, so half the evidence will do.
-    return np.asarray(np.minimum(views[..., WITHIN_LABEL, :], 2 * views[..., GIVEN_SCORE, :]))
+    # A new case mix moves two labels' losses opposite ways, so their sum needs less of a check.
+    views[..., GIVEN_SCORE, -1] *= 2
+    return np.asarray(views.min(axis=-2))

@@ -1,0 +1,1 @@
+"""The parts of the method `auto`, for steps. docs/auto.md explains how they fit together."""

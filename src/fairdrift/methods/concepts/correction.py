@@ -1,0 +1,74 @@
+"""Corrections to a network's last layer, fitted in closed form on what that layer reads."""
+
+import numpy as np
+from scipy.special import softmax
+
+from fairdrift.core.codec import Array
+from fairdrift.data.rows import Rows
+from fairdrift.metrics.summary import row_losses
+
+RIDGE = 0.02  # as a share of the features' mean square
+SCALES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24)
+
+
+def probabilities(features: Array, head: Array) -> Array:
+    return _from_outputs(_outputs(features, head))
+
+
+def fit_correction(features: Array, rows: Rows, head: Array, weights: Array) -> tuple[Array, Array]:
+    """A change to `head` that suits the rows, and its probabilities with each row left out.
+
+    It is one ridge step on the residuals, of the length that gives the least left-out loss. A
+    gradient method would take dozens of passes, and would need rows held out.
+    """
+    before = _outputs(features, head)
+    scores = _from_outputs(before)
+    residuals = np.eye(scores.shape[1])[rows.y] - scores
+    change, left_out = _ridge(features, residuals[:, -before.shape[1] :], weights)
+
+    def after(scale: int) -> Array:
+        return _from_outputs(before + scale * left_out)
+
+    scale = min(SCALES, key=lambda scale: weights @ row_losses(rows.y, after(scale)))
+    return change * np.float32(scale), after(scale)
+
+
+def spill(features: Array, correction: Array, meant: Array) -> Array:
+    """The part of a correction that acts only on the rows that it is not meant for."""
+    effect = _outputs(features, correction) * ~meant[:, None]
+    return _ridge(features, effect, np.ones(len(meant)))[0]
+
+
+def separability(features: Array, rows: Rows) -> dict[str, float]:
+    """For each group, the share of the variance of membership that the features predict."""
+    member = np.eye(len(rows.group_names))[rows.group]
+    _, predicted = _ridge(features, member, np.ones(len(rows)))
+    missed, spread = ((member - predicted) ** 2).mean(axis=0), member.var(axis=0)
+    return {
+        group: max(0.0, float(1 - missed[position] / spread[position]))
+        for position, group in enumerate(rows.group_names)
+        if spread[position]
+    }
+
+
+def _outputs(features: Array, head: Array) -> Array:
+    count = len(head) // (features.shape[1] + 1)
+    return np.asarray(features @ head[:-count].reshape(count, -1).T + head[-count:])
+
+
+def _from_outputs(outputs: Array) -> Array:
+    if outputs.shape[1] == 1:  # a sigmoid
+        outputs = np.pad(outputs, ((0, 0), (1, 0)))
+    return np.asarray(softmax(outputs, axis=1))
+
+
+def _ridge(features: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
+    """The coefficients, laid out as a head, and each row's prediction from all the other rows."""
+    x = np.hstack([features, np.ones((len(features), 1))])
+    weighted = x * weights[:, None]
+    gram = x.T @ weighted
+    solved = weighted @ np.linalg.inv(gram + RIDGE * np.trace(gram) / len(gram) * np.eye(len(gram)))
+    fitted = solved.T @ targets
+    leverage = np.einsum("ij,ij->i", x, solved)[:, None]
+    head = np.concatenate([fitted[:-1].T.ravel(), fitted[-1]], dtype=np.float32)
+    return head, (x @ fitted - leverage * targets) / (1 - leverage)

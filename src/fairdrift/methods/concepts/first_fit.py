@@ -1,0 +1,114 @@
+"""The first step: train until held-out loss levels off, then balance if that harms no group."""
+
+from dataclasses import dataclass
+from math import inf
+
+from fairdrift.federation.client import Client, Request
+from fairdrift.federation.conversation import Conversation, ask, together
+from fairdrift.methods.concepts.balance import shared_boosts
+from fairdrift.methods.concepts.correction import separability
+from fairdrift.methods.concepts.gains import Gain, Gains, clipped_losses, harms, paired, pooled
+from fairdrift.methods.concepts.samples import Holdout, sample, summary_of
+from fairdrift.methods.concepts.training import Trainer
+from fairdrift.metrics.drift import rebase
+from fairdrift.metrics.summary import Summary
+from fairdrift.models.base import Params
+
+HELD_OUT = 1 / 8
+PATIENCE = 5  # rounds
+IMPROVEMENT = 0.002  # a share of the held-out loss
+SLOWEST_PACE = 0.25
+CLOSING_RATES = (0.5, 0.25)  # of the rounds that take in the held-out rows
+
+
+@dataclass(frozen=True)
+class HeldOutLoss(Request[tuple[int, float]]):
+    """Reveals the number of held-out rows and the sum of their loss."""
+
+    params: Params
+    holdout: Holdout
+
+    def run(self, client: Client) -> tuple[int, float]:
+        if not len(rows := self.holdout.rows(client)):
+            return 0, 0.0
+        scores = client.model.predict(self.params, rows.x)
+        return len(rows), float(clipped_losses(rows, scores).sum())
+
+
+@dataclass(frozen=True)
+class Judged:
+    summary: Summary
+    gains: Gains
+    separability: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Judge(Request[Judged | None]):
+    """Reveals the held-out rows' summary, each group's gain on them over an earlier model, and
+    how well the features tell the groups apart."""
+
+    params: Params
+    earlier: Params
+    holdout: Holdout
+
+    def run(self, client: Client) -> Judged | None:
+        held, rows = self.holdout.rows(client), sample(client, self.holdout.step)
+        if not len(held):
+            return None
+        before, after = (client.probabilities(own, held) for own in (self.earlier, self.params))
+        features = client.model.embed(self.params, rows.x)
+        return Judged(
+            summary_of(held, after), paired(held, before, after), separability(features, rows)
+        )
+
+
+def first_fit(trainer: Trainer) -> Conversation[None]:
+    state, step = trainer.state, trainer.step
+    holdout, rounds = Holdout(step.index, HELD_OUT), len(step.rounds)
+
+    def judge(earlier: Params) -> Conversation[dict[str, Judged]]:
+        replies = yield from ask(dict.fromkeys(step.sizes, Judge(state.shared, earlier, holdout)))
+        return {client: verdict for client, verdict in replies.items() if verdict}
+
+    useful = yield from _until_level(trainer, holdout, 2 * rounds)
+    state.pace, plain = min(max(useful / rounds, SLOWEST_PACE), 1), state.shared
+    verdicts = yield from judge(plain)
+    separabilities = (verdict.separability for verdict in verdicts.values())
+    trainer.boosts = shared_boosts(step.sizes.values(), separabilities, state.balance)
+    if trainer.boosts or useful == trainer.rounds_run:
+        yield from _until_level(trainer, holdout, 2 * rounds)
+        later = yield from judge(plain)
+        if trainer.boosts and harms(pooled(verdict.gains for verdict in later.values())):
+            state.shared, state.balance, trainer.boosts = plain, state.balance / 2, {}
+        else:
+            verdicts = later
+
+    # The held-out rows are each site's first past, so that the very next step can be tested.
+    rebase(state.watch, {client: verdict.summary for client, verdict in verdicts.items()})
+    for client in verdicts:
+        state.freeze(client, "first")
+    trainer.velocities.clear()
+    for rate in CLOSING_RATES:
+        yield from trainer.round({}, rate)
+
+
+def _until_level(trainer: Trainer, holdout: Holdout, most: int) -> Conversation[int]:
+    """Keep the best running mean of the rounds' models. Gives the rounds that were of use."""
+    state, holdouts = trainer.state, dict.fromkeys(trainer.step.sizes, holdout)
+    mean = best = state.shared
+    least, useful = inf, 0
+    for number in range(most):
+        measure = ask(dict.fromkeys(holdouts, HeldOutLoss(mean, holdout)))
+        _, replies = yield from together(trainer.round(holdouts), measure)
+        held = sum((Gain(rows, loss) for rows, loss in replies.values()), Gain())
+        if not held.rows or held.mean < least * (1 - IMPROVEMENT):
+            useful = number
+        if held.rows and held.mean < least:
+            best, least = mean, held.mean
+        if number - useful >= PATIENCE:
+            state.shared = best
+            trainer.velocities.clear()
+            return useful
+        mean = (mean + state.shared) / 2
+    state.shared = mean
+    return most

@@ -1,0 +1,121 @@
+"""Alarms from the moment they are raised until they close, and the trial of a new correction."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairdrift.data.rows import Rows
+from fairdrift.federation.client import Client
+from fairdrift.federation.conversation import Conversation, ask
+from fairdrift.federation.events import Alarm, Event
+from fairdrift.federation.step import Step
+from fairdrift.methods.concepts.gains import Gains, harms, pooled
+from fairdrift.methods.concepts.review import Reviewed, TryCorrections
+from fairdrift.methods.concepts.samples import MOST_HELD_OUT, Holdout
+from fairdrift.methods.concepts.state import Concepts, Site, Trouble
+from fairdrift.methods.concepts.suspects import Change
+
+HELD_OUT = 1 / 3  # of the groups that did not drift, at a client whose correction is on trial
+
+
+@dataclass(frozen=True)
+class OpenAlarm(Event):
+    """Recorded in each step until the group's loss on new rows is seen to come down."""
+
+    table = "open_alarms"
+    client: str
+    group: str
+    since: int
+    found: int
+    corrected: bool  # False if no correction was found that leaves the other groups unharmed
+
+
+@dataclass(frozen=True)
+class TryOnHeldOut(TryCorrections):
+    """Reveals each group's gain on its held-out rows. The drifted groups have none, and are
+    judged on the rows that they were trained on."""
+
+    holdout: Holdout
+
+    def rows(self, client: Client) -> Rows:
+        rows = client.history((self.step,))
+        drifted = np.flatnonzero(np.isin(rows.group_names, self.holdout.spared)[rows.group])
+        return rows.take(np.append(self.holdout.positions(client), drifted[:MOST_HELD_OUT]))
+
+
+def close_alarms(site: Site, review: Reviewed) -> None:
+    for group, loss in review.served.group_losses().items():
+        if group in site.troubles and loss < site.troubles[group].target:
+            del site.troubles[group]
+
+
+def raise_alarms(
+    state: Concepts, step: Step, reviews: Mapping[str, Reviewed], changes: Mapping[str, Change]
+) -> None:
+    for client, review in reviews.items():
+        site, change = state.sites[client], changes.get(client)
+        losses = review.served.group_losses()
+        for alarm in _alarms(client, change) if change and not change.retry else ():
+            step.record(alarm)
+            if change and alarm.group is not None and alarm.group in losses:
+                target = (losses[alarm.group] + site.usual.get(alarm.group, 0)) / 2
+                site.troubles[alarm.group] = Trouble(change.since, step.index, target)
+        if change and site.concept != change.former and not change.on_trial:
+            for group in change.groups:  # a known concept, which helped on rows it had not seen
+                site.troubles.pop(group, None)
+        for group, loss in losses.items():
+            if group not in site.troubles and change is None:
+                site.usual[group] = (site.usual.get(group, loss) + loss) / 2
+
+
+def _alarms(client: str, change: Change) -> list[Alarm]:
+    by_group = [Alarm("group", client, group, change.since) for group in change.groups]
+    return change.alarms or by_group or [Alarm("all-groups", client, None, change.since)]
+
+
+def trial_holdouts(step: Step, changes: Mapping[str, Change]) -> dict[str, Holdout]:
+    return {
+        client: Holdout(step.index, HELD_OUT, tuple(change.groups))
+        for client, change in changes.items()
+        if change.on_trial and change.groups
+    }
+
+
+def judge_trials(
+    state: Concepts, step: Step, changes: Mapping[str, Change]
+) -> Conversation[set[int]]:
+    """The new concepts that harm no group, by the held-out rows of all their holders."""
+    corrections = state.corrections
+    requests = {
+        client: TryOnHeldOut(
+            step.index,
+            state.shared,
+            corrections[changes[client].former],
+            [corrections[state.concept_of(client)]],
+            holdout,
+        )
+        for client, holdout in trial_holdouts(step, changes).items()
+    }
+    by_concept: dict[int, list[Gains]] = {}
+    for client, (gains,) in (yield from ask(requests)).items():
+        by_concept.setdefault(state.concept_of(client), []).append(gains)
+    return {concept for concept, own in by_concept.items() if not harms(pooled(own))}
+
+
+def settle(state: Concepts, step: Step, changes: Mapping[str, Change], harmless: set[int]) -> None:
+    """Send the holders of the other new concepts back, with their alarms open."""
+    for client in trial_holdouts(step, changes):
+        site, change = state.sites[client], changes[client]
+        kept = site.concept in harmless
+        if not kept:
+            state.move(client, change.former, change.since)
+            site.just_changed = False
+        for group in site.troubles.keys() & change.groups:
+            site.troubles[group].corrected = kept
+
+
+def record_open_alarms(state: Concepts, step: Step) -> None:
+    for client, site in state.sites.items():
+        for group, trouble in site.troubles.items():
+            step.record(OpenAlarm(client, group, trouble.since, trouble.found, trouble.corrected))
