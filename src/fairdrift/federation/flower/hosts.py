@@ -114,7 +114,10 @@ class Hub:
         key, admitted = keys.read_public_key(public), self.admitted()
         if other := next((name for name in admitted if admitted[name] == key), None):
             if other != site:
-                raise UserError(f"That is the key of the site {other!r}. Each site makes its own.")
+                raise UserError(
+                    f"That key is admitted as {other!r}, and each site needs its own. If that name "
+                    f"was a slip, delete {self.keys / file_name(other)}.pub and admit it again."
+                )
             return
         program = self.flwr("supernode", "register", public.absolute(), CONNECTION)
         done = subprocess.run(program.command, env=program.environment(), capture_output=True)

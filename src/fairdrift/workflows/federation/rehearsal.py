@@ -4,7 +4,7 @@ import glob
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -54,7 +54,7 @@ def rehearse(
 ) -> Run:
     """`train` on these files, each site in processes of its own. Their logs go to `out`/sent."""
     order = Order("train", str(out), settings)
-    held = _files_by_site(files, check(order), encoding, jobs)
+    held = files_by_site(files, check(order), encoding, jobs)
     method = str(settings.get("method", ""))
     own: dict[str, Any] = {"trusted_modules": method.split(":")[:-1], "fewest_rows": fewest_rows}
     announce(f"Starting a SuperLink and {len(held)} SuperNodes on {LOOPBACK}.")
@@ -79,11 +79,7 @@ def staged(
     homes = {site: folder / "sites" / file_name(site) for site in files}
     with ExitStack() as stack:
         link = stack.enter_context(hub.superlink().running(log := folder / "superlink.log"))
-        deadline = time.monotonic() + STARTING_SECONDS
-        while not is_listening(link_port):
-            if link.poll() is not None or time.monotonic() > deadline:
-                raise UserError(f"The SuperLink did not start:\n{last_lines(log)}")
-            time.sleep(0.1)
+        _await_start("The SuperLink", link, log, lambda _: is_listening(link_port))
         nodes = {}
         for (site, home), port in zip(homes.items(), ports, strict=True):
             write_site(home, hub, site, files=files[site], **settings)
@@ -91,10 +87,23 @@ def staged(
             nodes[site] = stack.enter_context(supernode(home, port).running(home / "supernode.log"))
         for node in nodes.values():
             stack.callback(release, node)  # all at once, before any is waited for
+        for site, node in nodes.items():
+            log = homes[site] / "supernode.log"
+            _await_start(f"The SuperNode of {site}", node, log, lambda text: "SuperNode ID" in text)
         yield Stage(hub, homes, nodes)
 
 
-def _files_by_site(
+def _await_start(
+    what: str, process: "subprocess.Popen[bytes]", log: Path, is_up: Callable[[str], bool]
+) -> None:
+    deadline = time.monotonic() + STARTING_SECONDS
+    while not is_up(output := last_lines(log)):
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise UserError(f"{what} did not start:\n{output}")
+        time.sleep(0.1)
+
+
+def files_by_site(
     files: Sequence[str | Path], reading: Reading, encoding: str, jobs: int | None
 ) -> dict[str, list[str]]:
     held: dict[str, list[str]] = {}
