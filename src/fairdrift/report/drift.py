@@ -84,16 +84,17 @@ def _against_the_truth(run: Run, alarms: pl.DataFrame) -> list[str]:
 
 
 def _grid_text(run: Run) -> str:
-    text = "A row for each site, a column for each step. A red frame is an alarm for one group, "
+    about, step = run.about, run.about.step_word
+    text = f"A row for each site, a column for each {step}. A red frame is an alarm for one group, "
     text += "and a dashed frame is any other alarm."
-    if run.about.kind in ("drift", "tables"):
-        text += " The number is the model that the site held after that step."
-    if run.about.concepts:
+    if about.kind in ("drift", "tables"):
+        text += f" The number is the model that the site held after that {step}."
+    if about.concepts:
         text += " The colour is the true concept."
-    if len(run.about.clients) > MOST_SITES:
-        text += f" Of {len(run.about.clients):,} sites, {MOST_SITES} are drawn, alarms first."
-    if run.about.steps > MOST_COLUMNS:
-        text += " A column covers several steps, starting at the one named."
+    if len(about.clients) > MOST_SITES:
+        text += f" Of {len(about.clients):,} sites, {MOST_SITES} are drawn, alarms first."
+    if about.steps > MOST_COLUMNS:
+        text += f" A column covers several {step}s, starting at the one named."
     return text
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from fairdrift.metrics.rates import FEWEST_ROWS, Rate, gap, group_rates
 from fairdrift.metrics.summary import Summary
-from fairdrift.metrics.table import pooled
 from fairdrift.report.figures import CELL_TITLES
 from fairdrift.report.section import Section, Table, decimal, listed, percent
 from fairdrift.runs.about import About
@@ -37,7 +36,7 @@ def sections(run: Run) -> list[Section]:
     if run.total is None or run.about.kind == "edge":
         return []
     about, rates = run.about, group_rates(run.total)
-    text = "Over all sites and steps. Brackets hold 95% intervals."
+    text = f"Over all sites and {about.step_word}s. Brackets hold 95% intervals."
     if len(about.classes) == 2:
         text += f" The positive outcome is “{about.classes[1]}”."
     header = ["Group", "Rows", *(RATES[name][0] for name in rates)]
@@ -60,7 +59,11 @@ def _rate_text(name: str, rate: Rate) -> str:
     if rate.value is None:
         return f"undefined (0 {RATES[name][2]})"
     low, high = rate.interval()
-    return f"{percent(rate.value, 2)}\n[{100 * low:.1f}, {100 * high:.1f}]"
+    return f"{percent(rate.value, 2)}\n{_bounds(low, high)}"
+
+
+def _bounds(low: float, high: float) -> str:
+    return f"[{100 * low:.1f},\u00a0{100 * high:.1f}]"
 
 
 def _group_rows(about: About, summary: Summary) -> list[list[str]]:
@@ -89,7 +92,7 @@ def _gap_text(rates: Mapping[str, Rate]) -> str:
     found = gap(rates)
     if found is None:
         return "undefined"
-    return f"{100 * found.value:.1f}\u00a0points\n[{100 * found.low:.1f}, {100 * found.high:.1f}]"
+    return f"{100 * found.value:.1f}\u00a0points\n{_bounds(found.low, found.high)}"
 
 
 def _gap_row(about: About, name: str, rates: Mapping[str, Rate]) -> list[str]:
@@ -126,13 +129,12 @@ def _findings(about: About, summary: Summary) -> list[str]:
 
 
 def _by_site(run: Run, header: list[str]) -> Section:
-    about, rows, gaps = run.about, [], []
-    sites = run.counts.filter(run.counts["step"] >= about.judged_from).partition_by("client")
-    for shown, counts in enumerate(sites):
+    about, gaps = run.about, []
+    rows: list[list[str]] = []
+    for shown, (site, summary) in enumerate(run.sites.items()):
         if len(rows) >= MOST_SITE_ROWS:
-            text = f"The first {shown} of {len(sites):,} sites. The run's tables hold them all."
+            text = f"The first {shown} of {len(run.sites):,} sites. The run folder holds them all."
             break
-        site, summary = counts["client"][0], pooled(counts, len(about.classes))
         rows += [[site, *row] for row in _group_rows(about, summary)]
         judged = {name: own for name, own in group_rates(summary).items() if name in JUDGED}
         gaps.append([site, *(f"{_gap_text(own)}: {_verdict(own)}" for own in judged.values())])

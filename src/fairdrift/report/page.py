@@ -15,11 +15,11 @@ SECTION_MODULES = (
     "timeline",
     "drift",
     "auto",
+    "tables",
     "merges",
     "streams",
     "selection",
     "groups",
-    "tables",
     "federation",
 )
 MOST_NOTES = 100
@@ -83,7 +83,9 @@ def _closing(run: Run) -> list[Section]:
         for note in notes.tail(MOST_NOTES).to_dicts()
     ]
     caption = f"The last {len(rows)} of {len(notes):,}." if len(rows) < len(notes) else ""
-    tables = [Table(["Step", "Site", "Note"], rows, caption)] if rows else []
+    tables = (
+        [Table([run.about.step_word.capitalize(), "Site", "Note"], rows, caption)] if rows else []
+    )
     settings = Table(["Setting", "Value"], [[key, str(value)] for key, value in run.config.items()])
     found = [Section("Settings", tables=[settings], folded=True)]
     if tables or run.about.notes:

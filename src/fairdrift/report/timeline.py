@@ -8,6 +8,8 @@ from fairdrift.report.charts import EVERYONE, MOST_SERIES, coarse_step, lines, s
 from fairdrift.report.section import Section, percent, step_phrase
 from fairdrift.runs.results import Run
 
+FEWEST_DRAWN = 10  # rows behind a point; fewer give swings that swamp the chart
+
 
 def by_step(run: Run) -> pl.DataFrame:
     """Accuracy and loss by step: of each group under its title, then of everyone."""
@@ -40,7 +42,7 @@ def sections(run: Run) -> list[Section]:
         return []
     groups = groups_to_chart(run)
     series = [*groups, EVERYONE] if len(groups) > 1 else groups
-    table = by_step(run).filter(pl.col("group").is_in(series))
+    table = by_step(run).filter(pl.col("group").is_in(series), pl.col("rows") >= FEWEST_DRAWN)
     steps = table["step"].n_unique()
     accuracy = f"Overall accuracy was {percent(run.summary['metrics']['accuracy'])}."
     if steps < 2:
@@ -53,6 +55,8 @@ def sections(run: Run) -> list[Section]:
         text += " Every row was scored before the model learned from it."
     if len(groups) < len(run.total.groups):
         text += f" Of {len(run.total.groups)} groups, those with alarms and the largest are drawn."
+    if len(table) < len(series) * steps:
+        text += f" Points on fewer than {FEWEST_DRAWN} rows are left out."
     charts = [lines(table, x, y, "group", title, series) for title, y in axes.items()]
     return [Section("Each group over time", text, [accuracy + _low_point(run, table)], charts)]
 

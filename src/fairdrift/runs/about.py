@@ -18,6 +18,10 @@ class About:
     judged_from: int = 0  # the headline metrics cover the steps from this one on
     notes: tuple[str, ...] = ()  # credit for the data, and what a reader should know
 
+    @property
+    def step_word(self) -> str:
+        return "period" if self.step_names else "step"
+
     def step_name(self, step: int) -> str | int:
         return self.step_names[step] if self.step_names else step
 

@@ -54,6 +54,13 @@ class Run:
         return total(sums) if sums else None
 
     @cached_property
+    def sites(self) -> dict[str, Summary]:
+        """Each client's sum over its scored rows, without histograms."""
+        judged = self.counts.filter(pl.col("step") >= self.about.judged_from)
+        parts = judged.partition_by("client", as_dict=True)
+        return {site: pooled(own, len(self.about.classes)) for (site,), own in parts.items()}
+
+    @cached_property
     def cells(self) -> pl.DataFrame:
         """The paper's metrics for each client and step; `settled` where the truth is known."""
         cells = cell_metrics(self.counts, disjoint_classes=self.about.disjoint_classes)
@@ -80,6 +87,8 @@ class Run:
             if "settled" in cells.columns:
                 summary["cells"]["settled"] = mean_over_cells(cells.filter("settled"))
             summary |= describe_groups(self.total)
+            if not self.about.numbered:
+                summary["sites"] = {site: describe_groups(own) for site, own in self.sites.items()}
         summary["alarms"] = [self._alarm(row) for row in self.table("alarms").to_dicts()]
         summary |= self.facts
         if self.about.kind == "edge" and self.total is not None:
