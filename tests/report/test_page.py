@@ -80,3 +80,9 @@ def test_a_constant_model_and_a_group_of_one_row(tmp_path):
     assert "undefined (0 positive outcomes)" in page
     assert "undefined (0 positive predictions)" in page
     assert "no clear gap" not in page
+
+
+def test_control_characters_in_names_are_drawn(tmp_path):
+    clients = federation({"a\x1b[2J": [0, 0, 0]})
+    fairdrift.run_arrays(clients, method="fedavg", out=tmp_path)
+    assert "a\ufffd[2J</text>" in (tmp_path / "report.html").read_text()

@@ -17,6 +17,7 @@ EVERYONE = "All groups together"
 WIDTH, HEIGHT = 400, 220  # two charts to a row
 MOST_SERIES = len(COLOURS)
 MOST_POINTS = 150
+NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 
 LOOK = {
     "font": "Helvetica, Arial, sans-serif",
@@ -78,7 +79,16 @@ def coarse_step(steps: int, most: int = MOST_POINTS) -> pl.Expr:
 
 def _specification(chart: Any) -> dict[str, Any]:
     with alt.data_transformers.enable("default", max_rows=None):
-        return {**chart.to_dict(validate=False), "config": LOOK}
+        return {**_legal_in_xml(chart.to_dict(validate=False)), "config": LOOK}
+
+
+def _legal_in_xml(value: Any) -> Any:
+    """A control character in a label would abort the renderer, and the process with it."""
+    if isinstance(value, dict):
+        return {key: _legal_in_xml(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_legal_in_xml(item) for item in value]
+    return NOT_IN_XML.sub("\ufffd", value) if isinstance(value, str) else value
 
 
 def to_svg(chart: Any) -> str:
