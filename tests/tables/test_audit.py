@@ -155,3 +155,11 @@ def test_a_stray_label_does_not_become_a_class(small):
     assert (
         small(labels, [1] * 101, ["a"] * 101, missing="yse").summary["groups"]["a"]["rows"] == 100
     )
+
+
+def test_names_stay_text_in_the_page_and_in_paths(audit, network):
+    names = pl.Series(["NA", "<script>x</script>", "../..", "\x1b[31mred\x07"] * 150)
+    run = audit(network["north"].with_columns(at=names), site="at", report=True)
+    assert run.about.clients == ("../..", "<script>x</script>", "NA", "red")
+    assert "<script>" not in (run.path / "report.html").read_text("utf-8")
+    assert len(list((run.path / "sites").iterdir())) == 4

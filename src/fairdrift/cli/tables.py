@@ -173,11 +173,13 @@ def carry_out(workflow: Callable[..., "Run"], data: list[Any], options: dict[str
 
 def show_results(run: "Run") -> None:
     from fairdrift.report.federation import findings
-    from fairdrift.report.tables import alarm_lines, overall_table, status_lines
+    from fairdrift.report.tables import alarm_lines, group_table, overall_table, status_lines
 
-    table = overall_table(run)
-    if table.rows:
-        show_table(table.header, table.rows)
+    for table in (overall_table(run), group_table(run)):
+        if table.rows:
+            show_table(table.header, table.rows)
+        if table.caption:
+            say(table.caption)
     for line in (*alarm_lines(run), *status_lines(run), *findings(run)):
         say(line)
     say(f"Report: {run.path / 'report.html'}")

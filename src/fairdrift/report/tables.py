@@ -1,11 +1,14 @@
 """What is particular to users' tables: the baseline, the threshold, the columns, open periods."""
 
+from typing import Any
+
 import altair as alt
 import polars as pl
 
 from fairdrift.metrics.rates import FEWEST_ROWS
 from fairdrift.report.charts import coarse_step, lines, step_axis, with_when
 from fairdrift.report.figures import METRIC_TITLES
+from fairdrift.report.groups import JUDGED, NOT_ENOUGH, RATES
 from fairdrift.report.section import Section, Table, counted, decimal, listed, percent
 from fairdrift.runs.results import Run
 
@@ -24,7 +27,9 @@ def sections(run: Run) -> list[Section]:
 
 def overall_table(run: Run) -> Table:
     """The headline metrics, beside the baseline's if there is one."""
-    results = {"" if run.about.kind == "audit" else run.config["method"]: run.summary["metrics"]}
+    results = {
+        "All rows" if run.about.kind == "audit" else run.config["method"]: run.summary["metrics"]
+    }
     if "baseline" in run.facts:
         results[BASELINE] = run.facts["baseline"]["metrics"]
     rows = [
@@ -35,6 +40,23 @@ def overall_table(run: Run) -> Table:
     if "baseline" in run.facts and (repair := _drifted_lately(run)):
         rows.append(["Drifted groups' accuracy, lately", *map(decimal, repair)])
     return Table(["", *results], rows)
+
+
+def group_table(run: Run) -> Table:
+    """The largest groups' rates, for the terminal."""
+    groups = sorted(run.summary.get("groups", {}).items(), key=lambda item: -item[1]["rows"])
+    names = [name for name in JUDGED if groups and name in groups[0][1]]
+
+    def shown(rate: dict[str, Any]) -> str:
+        return percent(rate["value"], 2) + (" *" if rate["out_of"] < FEWEST_ROWS else "")
+
+    rows = [
+        [group, f"{own['rows']:,}", *(shown(own[name]) for name in names)]
+        for group, own in groups[:MOST_LINES]
+    ]
+    remarks = [f"* On too few rows: {NOT_ENOUGH}."] * any("*" in "".join(row[1:]) for row in rows)
+    remarks += [f"The report has all {len(groups):,} groups."] * (len(groups) > len(rows))
+    return Table(["Group", "Rows", *(RATES[name][0] for name in names)], rows, " ".join(remarks))
 
 
 def alarm_lines(run: Run) -> list[str]:
@@ -54,8 +76,12 @@ def alarm_lines(run: Run) -> list[str]:
 
 def status_lines(run: Run) -> list[str]:
     told = [_waiting(run)] if run.facts["open_periods"] else []
+    if run.total is None:
+        told.append(_unscored(run))
     if run.about.kind == "tables":
         told += filter(None, [_threshold(run), _group_use(run)])
+        if not run.facts["columns"]["read"]:
+            told.append("No column has enough rows to be read yet, so the model is constant.")
     return told
 
 
@@ -194,10 +220,13 @@ def _threshold(run: Run) -> str:
         return f"Each group has its own decision threshold, which evens out the {evened}."
     why = "as asked"
     if run.config["threshold"] == "none":
-        why = "which had the best balanced accuracy on rows not yet learned"
+        why = "chosen for the best balanced accuracy on rows not yet learned"
     if run.config["stream"]:
         why = "as the method set it"
-    return f"The decision threshold is {run.facts['threshold']:.3g}, {why}."
+    told = f"The decision threshold is {run.facts['threshold']:.3g}, {why}."
+    if run.config.get("constraint") in EVENED:
+        told += " The constraint is not applied yet: fewer than two groups have enough rows."
+    return told
 
 
 def _group_use(run: Run) -> str:

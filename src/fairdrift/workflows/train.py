@@ -6,6 +6,7 @@ from typing import Any
 
 from fairdrift.core.errors import UserError
 from fairdrift.core.progress import Progress, silent
+from fairdrift.methods import STEP_METHODS, STREAM_METHODS
 from fairdrift.runs.results import Run
 from fairdrift.workflows.tables import given, sites_of, start
 
@@ -38,6 +39,8 @@ def train(
     how = {"method": method, "positive": positive, "use_group": use_group, "constraint": constraint}
     preset = {"stream": stream, "preset": "table-stream" if stream else "tables"}
     chosen = given({**settings, **columns, **how, **preset})
+    if not stream and method in STREAM_METHODS.keys() - STEP_METHODS.keys():
+        raise UserError(f"{method} is a stream method: give --stream.")
     if stream and not constraint:
         if method == "facfed":
             raise UserError("facfed evens out a gap: give --constraint and --use-group.")

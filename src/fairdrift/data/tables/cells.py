@@ -20,6 +20,7 @@ NO_NUMBER = NO_TEXT | {"none", "nil", "missing", "unknown", "-", "--", "–", "�
 
 YES, NO = ("1", "yes", "true", "y", "t"), ("0", "no", "false", "n", "f")
 TRUTH = {"yes": "1", "true": "1", "no": "0", "false": "0"}
+UNPRINTABLE = r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f-\x9f\u200b\ud800-\udfff\ufeff\ufffe\uffff]"
 MOST_NAMED = 8
 SIGNS = {"−": "-", "–": "-", "$": "", "€": "", "£": "", "¥": "", "₹": ""}
 
@@ -44,8 +45,8 @@ def some(words: Sequence[str]) -> str:
 
 
 def tidy(text: str) -> str:
-    """Text as it is shown: without stray spaces or quotes, and `1.0` as `1`."""
-    words = " ".join(unicodedata.normalize("NFKC", text).replace("\0", " ").split())
+    """Text as it is shown: without stray spaces, quotes or control codes, and `1.0` as `1`."""
+    words = " ".join(re.sub(UNPRINTABLE, "", unicodedata.normalize("NFKC", text)).split())
     if len(words) > 1 and words[0] == words[-1] == '"':
         words = words[1:-1].strip()
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", words)
@@ -64,7 +65,7 @@ def value_key(text: str) -> str:
 
 
 def column_key(name: str) -> str:
-    return re.sub(r"[ _]+", "_", text_key(name.replace("\ufeff", "")))
+    return re.sub(r"[ _]+", "_", text_key(name))
 
 
 def coded(column: pl.Series) -> tuple[list[str], Array]:

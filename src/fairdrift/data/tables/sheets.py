@@ -14,7 +14,7 @@ from fairdrift.core.errors import UserError
 from fairdrift.data.tables.cells import TableError, column_key
 
 ROW = " row"  # counted as a spreadsheet does. No column's key starts with a space
-BATCH_CELLS = 3_000_000
+BATCH_CELLS = 2_000_000
 HEADER_WITHIN = 50  # rows
 MOST_COLUMNS = 5_000
 SEPARATORS = ",;\t|"

@@ -1,5 +1,6 @@
 """Writing a table batch by batch, so that memory stays bounded."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,9 +37,11 @@ def _inert(batch: pl.DataFrame) -> pl.DataFrame:
     """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
     columns = []
     for column in batch:
-        if column.dtype.is_nested():
+        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
             raise UserError(f"CSV cannot hold the column {column.name!r}. Write a .parquet file.")
         if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-            column = column.cast(pl.String).str.replace(FORMULA, "'${1}")
-        columns.append(column.alias(pl.Series([column.name]).str.replace(FORMULA, "'${1}")[0]))
+            column = column.cast(pl.String)
+            if column.str.contains_any(list("=@(!|")).any():  # far quicker than the pattern
+                column = column.str.replace(FORMULA, "'${1}")
+        columns.append(column.alias(re.sub(FORMULA, r"'\1", column.name)))
     return pl.DataFrame(columns)

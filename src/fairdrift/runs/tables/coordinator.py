@@ -82,6 +82,7 @@ class Coordinator:
             if self._link.commit_each_period and ledger.steps and period != events[-1][1]:
                 yield from self._keep(heard)
         yield from self._keep(heard)
+        self._progress(self.settings.choices.method, 1, 1)
         return True
 
     def _arrive(self, period: int, cells: Cells) -> None:

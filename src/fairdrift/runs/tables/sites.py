@@ -74,7 +74,7 @@ def named_sources(data: Any) -> list[tuple[str | None, Source]]:
 
 
 def default_site(source: Source) -> str:
-    return Path(source).stem if is_path(source) else ONLY_SITE
+    return Path(source).stem or str(source) if is_path(source) else ONLY_SITE
 
 
 class LocalSites(Sites):
