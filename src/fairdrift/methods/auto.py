@@ -118,7 +118,7 @@ def _train(trainer: Trainer, changes: dict[str, Change]) -> Conversation[None]:
         rate = min(1.0, (rounds - number) / min(COOLING_ROUNDS, rounds))
         training = trainer.round(holdouts if number < verdict_at else {}, rate)
         if number == verdict_at:
-            _, harmless = yield from together(training, repairs.judge_trials(state, step, changes))
-            repairs.settle(state, step, changes, harmless)
+            _, doses = yield from together(training, repairs.judge_trials(state, step, changes))
+            repairs.settle(state, step, changes, doses)
         else:
             yield from training

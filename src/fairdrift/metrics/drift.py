@@ -132,7 +132,8 @@ def _limit(watch: Watch, kind: str, tests: float) -> float:
 
 
 def _since(watch: Watch, deviates: Array) -> int:
-    return list(watch.starts.values())[int(deviates.argmax())]
+    """The latest start that explains the change about as well as any."""
+    return list(watch.starts.values())[np.flatnonzero(deviates >= 0.9 * deviates.max())[-1]]
 
 
 def _restart(watch: Watch, new: Array, cells: Array) -> None:

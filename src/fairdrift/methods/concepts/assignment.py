@@ -31,7 +31,7 @@ def assign(
     """Move the clients. One that turns out to share another's drift is added to `changes`."""
     seekers = sorted(
         (client for client, change in changes.items() if _wants_new(reviews[client], change)),
-        key=lambda client: -largest(reviews[client].proposal.gains),
+        key=lambda client: -largest(reviews[client].proposal.gains, changes[client].groups),
     )
     proposers = seekers[: min(MOST_PROPOSALS, MOST_CONCEPTS - len(state.concepts))]
     rivals = [reviews[client].proposal.correction for client in proposers]
@@ -49,7 +49,7 @@ def assign(
     for client in dict.fromkeys([*seekers, *reviews]):
         review, change = reviews[client], changes.get(client)
         offers = {founded[at]: own for at, own in enumerate(tried.get(client, ())) if at in founded}
-        choice, groups = _best_offer(state, review, offers, drifted=client in seekers)
+        choice, groups = _best_offer(state, review, offers, change if client in seekers else None)
         if choice is None and client in proposers:
             meant_for = changes[client].groups or list(step.sizes[client])
             concept = Concept(review.proposal.correction, meant_for)
@@ -66,8 +66,8 @@ def assign(
         elif change and _known_will_do(review):
             state.move(client, review.closest, change.since)
     for number, own in fits.items():  # the clients' errors cancel
-        mean = np.mean([review.proposal.correction for review in own], axis=0, dtype=np.float32)
-        state.concepts[number].correction = mean
+        corrected = np.stack([review.proposal.correction for review in own])
+        state.concepts[number].correction = corrected.mean(axis=0)
 
 
 def _known_will_do(review: Reviewed) -> bool:
@@ -78,22 +78,26 @@ def _known_will_do(review: Reviewed) -> bool:
 def _wants_new(review: Reviewed, change: Change) -> bool:
     gains = review.proposal.gains
     if _known_will_do(review):
-        return bool(helped(gains)) and largest(gains) > UNEXPLAINED
+        return bool(helped(gains)) and largest(gains, change.groups) > UNEXPLAINED
     # A group may need new features first, so its proposal need not help yet.
     return bool(change.groups or helped(gains))
 
 
 def _best_offer(
-    state: Concepts, review: Reviewed, offers: Mapping[int, Gains], *, drifted: bool
+    state: Concepts, review: Reviewed, offers: Mapping[int, Gains], drift: Change | None
 ) -> tuple[int | None, list[str]]:
     """The new concept of another client that suits this one, and the groups that it helps."""
-    for number in sorted(offers, key=lambda number: -largest(offers[number])):
+    among = drift.groups if drift else []
+    for number in sorted(offers, key=lambda number: -largest(offers[number], among)):
+        meant_for, gains = state.concepts[number].groups, offers[number]
+        if drift is None:
+            if (groups := suited(meant_for, gains)) is not None:
+                return number, groups
         # Clients that drift together share a concept, unless their own fits do far better.
-        if drifted and largest(offers[number]) > largest(review.proposal.gains) / 2 - CONVINCING:
-            return number, []
-        groups = suited(state.concepts[number].groups, offers[number])
-        if not drifted and groups is not None:
-            return number, groups
+        elif set(among) <= set(meant_for) and (
+            largest(gains, among) > largest(review.proposal.gains, among) / 2 - CONVINCING
+        ):
+            return number, among
     return None, []
 
 

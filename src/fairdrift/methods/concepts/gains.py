@@ -1,6 +1,6 @@
 """Paired comparisons of two models on the same rows, group by group."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from math import log, sqrt
 
@@ -68,8 +68,9 @@ def merit(gains: Gains) -> float:
     return sum(gain.total / sqrt(gain.rows) for gain in gains.values())
 
 
-def largest(gains: Gains) -> float:
-    return max((gain.total for gain in gains.values()), default=0.0)
+def largest(gains: Gains, among: Collection[str]) -> float:
+    """The most that one of these groups gains, or any group if none is named."""
+    return max((gains[group].total for group in among or gains if group in gains), default=0.0)
 
 
 def helped(gains: Gains) -> list[str]:

@@ -100,7 +100,8 @@ class Practise(Request[Practised]):
         draws = batches * self.batch_size
         rungs = (np.arange(draws) + rng.random(draws)) * (ladder[-1] / draws)
         order = np.searchsorted(ladder[1:-1], rungs, side="right").astype(np.int32)
-        return Batches(rng.permutation(order), np.arange(0, draws + 1, self.batch_size, np.int32))
+        bounds = np.arange(0, draws + 1, self.batch_size, dtype=np.int32)
+        return Batches(rng.permutation(order), bounds)
 
     def fits(self, reply: Practised) -> bool:
         return reply.shares.keys() <= self.lessons.keys()

@@ -17,6 +17,7 @@ from fairdrift.methods.concepts.state import Concepts, Site, Trouble
 from fairdrift.methods.concepts.suspects import Change
 
 HELD_OUT = 1 / 3  # of the groups that did not drift, at a client whose correction is on trial
+DOSES = (1.0, 0.5)
 
 
 @dataclass(frozen=True)
@@ -84,35 +85,40 @@ def trial_holdouts(step: Step, changes: Mapping[str, Change]) -> dict[str, Holdo
 
 def judge_trials(
     state: Concepts, step: Step, changes: Mapping[str, Change]
-) -> Conversation[set[int]]:
-    """The new concepts that harm no group, by the held-out rows of all their holders."""
-    corrections = state.corrections
-    requests = {
-        client: TryOnHeldOut(
-            step.index,
-            state.shared,
-            corrections[changes[client].former],
-            [corrections[state.concept_of(client)]],
-            holdout,
+) -> Conversation[dict[int, float]]:
+    """For each new concept, the most of it that harms no group, by its holders' held-out rows."""
+    corrections, requests = state.corrections, {}
+    for client, holdout in trial_holdouts(step, changes).items():
+        former, new = corrections[changes[client].former], corrections[state.concept_of(client)]
+        rivals = [former + dose * (new - former) for dose in DOSES]
+        requests[client] = TryOnHeldOut(step.index, state.shared, former, rivals, holdout)
+    by_concept: dict[int, list[list[Gains]]] = {}
+    for client, by_dose in (yield from ask(requests)).items():
+        by_concept.setdefault(state.concept_of(client), []).append(by_dose)
+    return {
+        concept: max(
+            (dose for dose, *gains in zip(DOSES, *own, strict=True) if not harms(pooled(gains))),
+            default=0,
         )
-        for client, holdout in trial_holdouts(step, changes).items()
+        for concept, own in by_concept.items()
     }
-    by_concept: dict[int, list[Gains]] = {}
-    for client, (gains,) in (yield from ask(requests)).items():
-        by_concept.setdefault(state.concept_of(client), []).append(gains)
-    return {concept for concept, own in by_concept.items() if not harms(pooled(own))}
 
 
-def settle(state: Concepts, step: Step, changes: Mapping[str, Change], harmless: set[int]) -> None:
-    """Send the holders of the other new concepts back, with their alarms open."""
+def settle(
+    state: Concepts, step: Step, changes: Mapping[str, Change], doses: Mapping[int, float]
+) -> None:
+    """Keep that much of each. With none, its holders go back, and their alarms stay open."""
+    corrections = state.corrections
     for client in trial_holdouts(step, changes):
         site, change = state.sites[client], changes[client]
-        kept = site.concept in harmless
-        if not kept:
+        former, new = corrections[change.former], corrections[site.concept]
+        if dose := doses.get(site.concept, 0):
+            state.concepts[site.concept].correction = former + dose * (new - former)
+        else:
             state.move(client, change.former, change.since)
             site.just_changed = False
         for group in site.troubles.keys() & change.groups:
-            site.troubles[group].corrected = kept
+            site.troubles[group].corrected = bool(dose)
 
 
 def record_open_alarms(state: Concepts, step: Step) -> None:

@@ -1,0 +1,167 @@
+import numpy as np
+import polars as pl
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import Ridge
+
+import fairdrift
+from fairdrift.core.randomness import keyed_rng
+from fairdrift.data.rows import Rows
+from fairdrift.methods.concepts import correction
+from fairdrift.methods.concepts.balance import boosts
+from fairdrift.methods.concepts.gains import Gain, harms, paired
+from fairdrift.methods.concepts.state import Concept, Concepts, Lesson, Site
+from fairdrift.report import auto as report
+
+
+def federation(words, *, seed=0, rows=800, visible=True, rate=lambda step: 0):
+    """A word for each client, a letter for each step. In B the small group's risk is reversed,
+    and in E everyone's."""
+
+    def batch(client, step, concept):
+        rng = keyed_rng(seed, "rows", client, step)
+        x, few = rng.normal(size=(rows, 4)), rng.random(rows) < 0.12
+        risk = 2.5 * x[:, 0] - 1.5 * x[:, 1]
+        risk = np.where((few & (concept == "B")) | (concept == "E"), -risk, risk)
+        label = rng.logistic(size=rows) < risk + 0.2 * client - 0.4 + rate(step)
+        return np.column_stack([x, few * visible]), label, np.where(few, "few", "many")
+
+    return {
+        f"s{client}": [batch(client, step, concept) for step, concept in enumerate(word)]
+        for client, word in enumerate(words.split())
+    }
+
+
+def run(clients, folder, **settings):
+    settings = {"hidden": (32, 16), **settings}
+    return fairdrift.run_arrays(clients, out=folder, report=False, jobs=1, **settings)
+
+
+def alarms(result, kind="group"):
+    return [
+        (a["client"], a["step"], a["group"]) for a in result.summary["alarms"] if a["kind"] == kind
+    ]
+
+
+def mean(result, column, group, steps, clients=("s0", "s1")):
+    rows = result.counts.filter(
+        pl.col("step").is_in(steps), pl.col("client").is_in(clients), group=group
+    )
+    return rows[column].sum() / rows["rows"].sum()
+
+
+def held(result, client):
+    return result.table("assignments").filter(client=client)["model"].to_list()
+
+
+DRIFT = "AAABBBB AAABBBB AAAAAAA AAAAAAA"
+
+
+def test_a_visible_group_is_repaired_by_the_next_step(tmp_path):
+    result = run(federation(DRIFT), tmp_path)
+    assert alarms(result) == [("s0", 3, "few"), ("s1", 3, "few")]
+    assert held(result, "s0") == held(result, "s1") == [0, 0, 0, 1, 1, 1, 1]
+    assert mean(result, "correct", "few", [3]) < 0.3 < 0.75 < mean(result, "correct", "few", [4])
+    assert mean(result, "correct", "many", [4, 5, 6]) > 0.81
+    assert "have recovered" in report.sections(result)[0].findings[0]
+
+
+def test_a_hidden_group_keeps_its_alarm_and_the_others_their_model(tmp_path):
+    clients = federation(DRIFT, visible=False)
+    result, plain = run(clients, tmp_path / "a"), run(clients, tmp_path / "b", method="fedavg")
+    assert alarms(result) == [("s0", 3, "few"), ("s1", 3, "few")]
+    still_open = result.table("open_alarms").filter(step=6)
+    assert still_open.select("client", "since").rows() == [("s0", 3), ("s1", 3)]
+    later = ("many", [4, 5, 6])
+    assert mean(result, "loss", *later) < mean(plain, "loss", *later) + 0.01
+    assert "still open" in report.sections(result)[0].findings[0]
+
+
+def test_a_known_concept_is_reused_and_each_change_is_an_alarm(tmp_path):
+    result = run(federation("AABBAAA AABBBBB AAAAABB AAAAAAA"), tmp_path)
+    assert [alarm[:2] for alarm in alarms(result)] == [("s0", 2), ("s1", 2), ("s0", 4), ("s2", 5)]
+    assert held(result, "s0")[-1] == held(result, "s3")[-1]
+    assert held(result, "s1")[-1] == held(result, "s2")[-1]
+    assert result.summary["models"] == 2
+
+
+def test_a_concept_that_nobody_has_rows_of_retires(tmp_path):
+    result = run(federation("AABAAAA AABAAAA AAAAAAA"), tmp_path, history=2)
+    assert max(held(result, "s0")) == 1 and result.summary["models"] == 1
+
+
+def test_a_change_for_everyone_is_named_so_and_followed(tmp_path):
+    result = run(federation("AAAEE AAAAA AAAAA"), tmp_path)
+    assert alarms(result, "all-groups") == [("s0", 3, None)] and not alarms(result)
+    assert mean(result, "correct", "many", [4]) > 0.8
+
+
+def test_a_new_base_rate_is_learned_without_a_new_concept(tmp_path):
+    result = run(federation("AAAAA " * 3, rate=lambda step: 1.5 * (step >= 3)), tmp_path)
+    assert len(alarms(result, "base-rate")) == 3 and not alarms(result)
+    assert result.summary["models"] == 1
+    scored = pl.read_parquet(tmp_path / "scored.parquet").filter(step=4)
+    assert scored["score"].mean() == pytest.approx(scored["label"].mean(), abs=0.03)
+
+
+def test_a_later_step_has_a_fixed_cost_and_at_most_ten_exchanges(tmp_path):
+    def cost(steps):
+        words = " ".join(word[:steps] for word in DRIFT.split())
+        return run(federation(words, rows=400), tmp_path / str(steps)).summary["cost"]
+
+    costs = [cost(steps) for steps in (3, 4, 5, 6, 7)]
+    assert np.diff([each["exchanges"] for each in costs]).max() <= 10
+    assert len(set(np.diff([each["rows_trained"] for each in costs]))) == 1
+
+
+def test_one_row_a_client_and_steps_with_none(tmp_path):
+    clients = federation("AAAA AAAA", rows=1)
+    clients["s0"][0] = clients["s1"][0] = clients["s1"][2] = [a[:0] for a in clients["s0"][1]]
+    assert run(clients, tmp_path).summary["alarms"] == []
+
+
+def test_left_out_predictions_are_those_of_refitting_without_the_row():
+    rng = keyed_rng(0, "ridge")
+    x, targets, weights = rng.normal(size=(30, 4)), rng.normal(size=(30, 2)), rng.uniform(1, 3, 30)
+    _, left_out = correction._ridge(x, targets, weights)
+    x = np.column_stack([x, np.ones(30)])
+    alpha = correction.RIDGE * (weights @ x**2).mean()
+    others = Ridge(alpha, fit_intercept=False).fit(x[1:], targets[1:], weights[1:])
+    assert left_out[0] == pytest.approx(others.predict(x[:1])[0])
+
+
+def test_a_correction_fitted_to_noise_gains_nothing():
+    rng = keyed_rng(0, "noise")
+    x, head = rng.normal(size=(200, 40)), rng.normal(0, 0.3, 41)
+    scores = correction.probabilities(x, head)
+    assert scores[:, 1] == pytest.approx(expit(x @ head[:-1] + head[-1]))
+    rows = Rows(x, (rng.random(200) < scores[:, 1]) * 1, np.zeros(200, int), ("all",))
+    _, left_out = correction.fit_correction(x, rows, head, np.ones(200))
+    assert paired(rows, scores, left_out)["all"].total < 2
+
+
+def test_only_a_group_that_the_features_show_is_drawn_more_often():
+    rng = keyed_rng(0, "groups")
+    group = rng.choice(3, 2000, p=[0.8, 0.1, 0.1])
+    x = np.column_stack([rng.normal(size=(2000, 30)), group == 1])
+    explained = correction.separability(x, Rows(x, group, group, ("many", "seen", "unseen")))
+    sizes = {"many": 1600, "seen": 200, "unseen": 200}
+    assert boosts(sizes, explained, 1.0) == {"seen": 8}
+
+
+def test_harm_must_be_significant_and_more_than_a_twentieth_of_the_gain():
+    loses = Gain(1000, -30, 20)
+    assert harms({"many": loses})
+    assert not harms({"many": Gain(1000, -30, 400)})
+    assert harms({"many": loses, "few": Gain(100, 40, 50)})
+    assert not harms({"many": loses, "few": Gain(100, 100, 150)})
+
+
+def test_united_concepts_are_weighted_by_rows_and_take_over_the_lessons():
+    state = Concepts(np.zeros(5, np.float32), 1.0)
+    for name, value, rows in (("a", 1, 299), ("b", 5, 99)):
+        number = state.add(Concept(np.full(2, value, np.float32), [name]))
+        state.sites[name] = Site(number, [Lesson(0, number, rows)])
+    assert state.unite(0, 1) == 2
+    assert state.params_of("a").tolist() == state.params_of("new").tolist() == [0, 0, 0, 2, 2]
+    assert state.sites["b"].lessons == [Lesson(0, 2, 99)] and state.contested == ["a", "b"]
