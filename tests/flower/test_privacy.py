@@ -94,7 +94,9 @@ def test_a_small_group_is_held_back_whole_and_joins_the_next_period(tmp_path):
         for at in range(size)
     ]
     frame = pl.DataFrame(rows, ["discharged", "language", "readmitted", "risk_score"], orient="row")
-    run = StandIn(tmp_path, {"north": frame}).audit()
+    run = (federation := StandIn(tmp_path, {"north": frame})).audit()
+    (_, inventory), *_ = replies(federation)
+    assert inventory.words[" label"] == {"no": 110, "yes": 110}  # of 117 and 114
 
     few = run.counts.filter(pl.col("group") == "few").group_by("step").agg(pl.col("rows").sum())
     assert dict(few.rows()) == {2: 12, 3: 10}
@@ -208,6 +210,9 @@ def test_the_guide_lists_every_request_that_a_site_can_get():
             if not re.search("centralised|fa[bh]|csmote", module.name):  # these pool rows
                 import_module(module.name)
     guide = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text()
-    ours = [kind for kind in Request.__subclasses__() if kind.__module__.startswith("fairdrift.")]
+    kinds = [Request]
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+    ours = [kind for kind in kinds[1:] if kind.__module__.startswith("fairdrift.")]
     names = {kind.__name__ for kind in ours} - {"FeedTrees"}
     assert {name for name in names if f"`{name}`" not in guide} == set()

@@ -24,7 +24,7 @@ from fairdrift.runs.tables.ledger import Ledger
 from fairdrift.runs.tables.options import Audited, Streamed
 from fairdrift.runs.tables.sites import Link, Sites
 
-FIRST_FIT = 4  # auto's first period takes about this many times the rounds of a later one
+FIRST_FIT = 2  # auto's first period takes about this many times the rounds of a later one
 
 
 class FlowerSites(Sites):

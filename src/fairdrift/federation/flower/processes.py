@@ -10,6 +10,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rich.text import Text
+
 from fairdrift.federation.flower import tether
 from fairdrift.federation.flower.keys import LOOPBACK
 
@@ -70,4 +72,5 @@ def is_listening(port: int) -> bool:
 
 
 def last_lines(log: Path) -> str:
-    return "\n".join(log.read_text(errors="replace").strip().splitlines()[-LINES_SHOWN:])
+    lines = log.read_text(errors="replace").strip().splitlines()[-LINES_SHOWN:]
+    return Text.from_ansi("\n".join(lines)).plain

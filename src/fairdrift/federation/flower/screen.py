@@ -65,14 +65,21 @@ class Screen:
         return arrays | {"groups": tuple(groups[at] for at in kept)}
 
     def _inventory(self, inventory: Inventory) -> Inventory:
-        """The profiles of a period with a handful of rows would spell out those rows."""
+        """The profiles of a period with a handful of rows would spell out those rows.
+
+        Exact counts of the labels, less the summaries, would give those of the rows that wait.
+        """
+        words = {
+            role: {word: rows - rows % self.fewest for word, rows in counts.items()}
+            for role, counts in inventory.words.items()
+        }
         periods = {
             period: own
             if own.rows >= self.fewest
             else replace(own, profiles=dict.fromkeys(own.profiles, Profile(0)))
             for period, own in inventory.periods.items()
         }
-        return replace(inventory, periods=periods)
+        return replace(inventory, periods=periods, words=words)
 
 
 def _unknown(value: Any) -> UserError:
