@@ -27,9 +27,8 @@ def sections(run: Run) -> list[Section]:
 
 def overall_table(run: Run) -> Table:
     """The headline metrics, beside the baseline's if there is one."""
-    results = {
-        "All rows" if run.about.kind == "audit" else run.config["method"]: run.summary["metrics"]
-    }
+    name = "All rows" if run.about.kind == "audit" else run.config["method"]
+    results = {name: run.summary["metrics"]}
     if "baseline" in run.facts:
         results[BASELINE] = run.facts["baseline"]["metrics"]
     rows = [

@@ -69,7 +69,8 @@ class Predictor:
         self, data: Source, site: str | None
     ) -> Iterator[tuple[pl.DataFrame, Array, Array]]:
         reader, notes = self._reader(data, site), _Notes()
-        if site is None and is_path(data) and SITE not in reader.reading.roles:
+        several = len(self._sites) > 1
+        if site is None and several and is_path(data) and SITE not in reader.reading.roles:
             site = default_site(data)
         empty = True
         for raw, typed in reader.batches(whole=True):
