@@ -58,7 +58,7 @@ def test_the_cumulants_are_those_of_every_shuffle(monkeypatch):
 def test_a_few_rare_events_are_not_taken_for_many_deviations():
     count, expected = 4, 0.5  # 4.9 standard deviations, and yet one in 570
     deviate = evidence.rise(np.array([count - expected, expected, expected, 1]))
-    assert 1e-4 < poisson.sf(count - 1, expected) and 2.7 < deviate < 3.3
+    assert poisson.sf(count - 1, expected) > 1e-4 and 2.7 < deviate < 3.3
 
 
 @BOTH_READINGS

@@ -30,7 +30,7 @@ COOLING_ROUNDS = 3  # the server's steps shrink over these last ones, to average
 
 class Auto(Method[Concepts]):
     history: int = Field(8, ge=0, le=1000)  # earlier steps whose rows are drawn again
-    balance: float = Field(1.0, ge=0, le=1)  # at most; 1 gives the groups equal shares
+    balance: float = Field(1.0, ge=0, le=1)  # at most; with 0, all rows are drawn alike
     momentum: float = Field(0.7, ge=0, lt=1)
 
     defaults: ClassVar[dict[str, Any]] = {"rounds": 8, "epochs": 1}
@@ -77,7 +77,8 @@ class Auto(Method[Concepts]):
             reviews = {client: reviews[client] for client in step.sizes if client in reviews}
             changes = yield from self._arrange(state, step, reviews)
             separabilities = (review.separability for review in reviews.values())
-            trainer.boosts = shared_boosts(step.sizes.values(), separabilities, state.balance)
+            summaries = [review.served for review in reviews.values()]
+            trainer.boosts = shared_boosts(summaries, separabilities, state.balance)
             yield from _train(trainer, changes)
         elif step.sizes:
             state.after_head = len(state.shared) - step.model.head.stop
@@ -94,12 +95,10 @@ class Auto(Method[Concepts]):
         self, state: Concepts, step: Step, reviews: dict[str, Reviewed]
     ) -> Conversation[dict[str, Change]]:
         """Test for drift, and decide which concept each client holds."""
-        for client, review in reviews.items():
-            step.cost.rows_trained += review.rows_fitted
-            repairs.close_alarms(state.sites[client], review)
+        step.cost.rows_trained += sum(review.rows_fitted for review in reviews.values())
         changes = find_suspects(state, step, reviews)
         yield from assign(state, step, reviews, changes)
-        repairs.raise_alarms(state, step, reviews, changes)
+        repairs.update_alarms(state, step, reviews, changes)
         renew_monitors(state, step, reviews, changes)
         merge_alike(state, step, reviews, changes)
 

@@ -22,7 +22,7 @@ from fairdrift.methods.concepts.state import Concept, Concepts
 from fairdrift.methods.concepts.suspects import Change, suited
 
 MOST_CONCEPTS, MOST_PROPOSALS = 16, 8
-UNEXPLAINED = 6.0  # a fit that gains this much over a known concept shows that it is not the one
+UNEXPLAINED = 6.0  # with a tenth of a known concept's gain: what a fit may add if it is the one
 
 
 def assign(
@@ -78,7 +78,8 @@ def _known_will_do(review: Reviewed) -> bool:
 def _wants_new(review: Reviewed, change: Change) -> bool:
     gains = review.proposal.gains
     if _known_will_do(review):
-        return bool(helped(gains)) and largest(gains, change.groups) > UNEXPLAINED
+        explained = largest(review.gains[review.closest], change.groups)
+        return largest(gains, change.groups) > UNEXPLAINED + explained / 10
     # A group may need new features first, so its proposal need not help yet.
     return bool(change.groups or helped(gains))
 
@@ -95,7 +96,7 @@ def _best_offer(
                 return number, groups
         # Clients that drift together share a concept, unless their own fits do far better.
         elif set(among) <= set(meant_for) and (
-            largest(gains, among) > largest(review.proposal.gains, among) / 2 - CONVINCING
+            largest(gains, among) > largest(review.proposal.gains, among) / 4 - CONVINCING
         ):
             return number, among
     return None, []

@@ -1,18 +1,20 @@
 """How much more often a small group's rows are drawn."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from fairdrift.core.codec import Array
 from fairdrift.data.rows import Rows
+from fairdrift.metrics.summary import Summary, total
 
-LARGEST_BOOST = 20.0
+LARGEST_BOOST = 40.0
+MOST_SHARES = 3.0
 BLIND, SEPARABLE = 0.2, 0.7  # separabilities with no balancing, and with all of it
 
 
 def boosts(
-    sizes: Mapping[str, int], separability: Mapping[str, float], strength: float
+    sizes: Mapping[str, float], separability: Mapping[str, float], strength: float
 ) -> dict[str, float]:
     """Towards equal shares, as far as the features tell a group from the others.
 
@@ -28,19 +30,24 @@ def boosts(
 
 
 def shared_boosts(
-    sizes: Iterable[Mapping[str, int]],
-    separabilities: Iterable[Mapping[str, float]],
-    strength: float,
+    summaries: Sequence[Summary], separabilities: Iterable[Mapping[str, float]], strength: float
 ) -> dict[str, float]:
-    """The same for all clients, so that a group is not weighted up just where it is rare."""
-    rows: dict[str, int] = {}
-    for own in sizes:
-        rows |= {group: rows.get(group, 0) + count for group, count in own.items()}
+    """The same for all clients. A group whose loss is twice the mean gets a double share."""
+    if not summaries:
+        return {}
+    scored = total(summaries)
+    mean = scored.loss.sum() / max(scored.rows.sum(), 1)
+    rows = dict(zip(scored.groups, scored.rows.sum(axis=1).tolist(), strict=True))
+    sizes = {
+        group: rows[group] / (min(loss / mean, MOST_SHARES) if loss > mean else 1)
+        for group, loss in scored.group_losses().items()
+    }
     reported: dict[str, list[float]] = {}
     for separability in separabilities:
         for group, explained in separability.items():
             reported.setdefault(group, []).append(explained)
-    return boosts(rows, {group: float(np.median(own)) for group, own in reported.items()}, strength)
+    typical = {group: float(np.median(own)) for group, own in reported.items()}
+    return boosts(sizes, typical, strength)
 
 
 def row_weights(rows: Rows, boost: Mapping[str, float]) -> Array:

@@ -25,6 +25,11 @@ def fit_correction(features: Array, rows: Rows, head: Array, weights: Array) -> 
     scores = _from_outputs(before)
     residuals = np.eye(scores.shape[1])[rows.y] - scores
     change, left_out = _ridge(features, residuals[:, -before.shape[1] :], weights)
+    # Drift tends to touch few classes, so the small changes to the others are mostly noise.
+    strength = weights @ left_out**2
+    kept = (strength / max(strength.max(), 1e-12)).astype(np.float32)
+    change *= np.append(kept.repeat(features.shape[1]), kept)
+    left_out *= kept
 
     def after(scale: int) -> Array:
         return _from_outputs(before + scale * left_out)

@@ -74,7 +74,8 @@ def first_fit(trainer: Trainer) -> Conversation[None]:
     state.pace, plain = min(max(useful / rounds, SLOWEST_PACE), 1), state.shared
     verdicts = yield from judge(plain)
     separabilities = (verdict.separability for verdict in verdicts.values())
-    trainer.boosts = shared_boosts(step.sizes.values(), separabilities, state.balance)
+    summaries = [verdict.summary for verdict in verdicts.values()]
+    trainer.boosts = shared_boosts(summaries, separabilities, state.balance)
     if trainer.boosts or useful == trainer.rounds_run:
         yield from _until_level(trainer, holdout, 2 * rounds)
         later = yield from judge(plain)

@@ -13,7 +13,7 @@ from fairdrift.methods.concepts.samples import Holdout
 from fairdrift.models.base import Batches, Params
 
 NEWEST_WEIGHT = 2.0  # of a row of this step, against an older one that is already learned
-SPILL_ROWS, SPILL_REMOVED = 256, 0.3  # in each round
+SPILL_ROWS, SPILL_REMOVED = 256, 0.2  # in each round
 
 
 @dataclass(frozen=True)
@@ -83,12 +83,12 @@ class Practise(Request[Practised]):
         return client.cached(("ladder", steps, self.holdout, *self.boosts.items()), climb)
 
     def _turns(self, ladders: dict[int, Array], rng: np.random.Generator) -> list[tuple[int, int]]:
-        """Batches by concept, in random order. The present concept gets at least half of them."""
+        """Batches by concept, in random order. The present concept gets two thirds or more."""
         masses = np.array([ladder[-1] for ladder in ladders.values()])
         present = np.array([self.lessons[concept][-1:] == self.steps for concept in ladders])
         if not masses[present].any():
             return []
-        masses[present] = max(masses[present].sum(), masses[~present].sum())
+        masses[present] = max(masses[present].sum(), 2 * masses[~present].sum())
         bounds = np.cumsum([0, *masses]) / masses.sum() * self.batches
         turns = list(zip(ladders, np.diff((bounds + rng.random()).astype(int)), strict=True))
         return [

@@ -13,10 +13,11 @@ from fairdrift.federation.step import Step
 from fairdrift.methods.concepts.gains import Gains, harms, pooled
 from fairdrift.methods.concepts.review import Reviewed, TryCorrections
 from fairdrift.methods.concepts.samples import MOST_HELD_OUT, Holdout
-from fairdrift.methods.concepts.state import Concepts, Site, Trouble
+from fairdrift.methods.concepts.state import Concepts, Trouble
 from fairdrift.methods.concepts.suspects import Change
 
 HELD_OUT = 1 / 3  # of the groups that did not drift, at a client whose correction is on trial
+NEAR_USUAL = 1.2
 DOSES = (1.0, 0.5)
 
 
@@ -45,29 +46,28 @@ class TryOnHeldOut(TryCorrections):
         return rows.take(np.append(self.holdout.positions(client), drifted[:MOST_HELD_OUT]))
 
 
-def close_alarms(site: Site, review: Reviewed) -> None:
-    for group, loss in review.served.group_losses().items():
-        if group in site.troubles and loss < site.troubles[group].target:
-            del site.troubles[group]
-
-
-def raise_alarms(
+def update_alarms(
     state: Concepts, step: Step, reviews: Mapping[str, Reviewed], changes: Mapping[str, Change]
 ) -> None:
     for client, review in reviews.items():
         site, change = state.sites[client], changes.get(client)
         losses = review.served.group_losses()
-        for alarm in _alarms(client, change) if change and not change.retry else ():
-            step.record(alarm)
-            if change and alarm.group is not None and alarm.group in losses:
-                target = (losses[alarm.group] + site.usual.get(alarm.group, 0)) / 2
-                site.troubles[alarm.group] = Trouble(change.since, step.index, target)
-        if change and site.concept != change.former and not change.on_trial:
-            for group in change.groups:  # a known concept, which helped on rows it had not seen
-                site.troubles.pop(group, None)
-        for group, loss in losses.items():
-            if group not in site.troubles and change is None:
-                site.usual[group] = (site.usual.get(group, loss) + loss) / 2
+        for group in site.recovered(losses):
+            del site.troubles[group]
+        if change is None:
+            for group, loss in losses.items():
+                if group not in site.troubles:
+                    site.usual[group] = (site.usual.get(group, loss) + loss) / 2
+        elif not change.retry:
+            for alarm in _alarms(client, change):
+                step.record(alarm)
+            for group in (group for group in change.groups if group in losses):
+                usual = site.usual.get(group, 0)
+                target = max((losses[group] + usual) / 2, NEAR_USUAL * usual)
+                site.troubles[group] = Trouble(change.since, step.index, target)
+        if change and site.concept != change.former:
+            for group in site.troubles.keys() & change.groups:
+                site.troubles[group].corrected = True  # unless a trial says otherwise
 
 
 def _alarms(client: str, change: Change) -> list[Alarm]:
@@ -117,8 +117,8 @@ def settle(
         else:
             state.move(client, change.former, change.since)
             site.just_changed = False
-        for group in site.troubles.keys() & change.groups:
-            site.troubles[group].corrected = bool(dose)
+            for group in site.troubles.keys() & change.groups:
+                site.troubles[group].corrected = False
 
 
 def record_open_alarms(state: Concepts, step: Step) -> None:

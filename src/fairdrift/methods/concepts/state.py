@@ -44,6 +44,13 @@ class Site:
     usual: dict[str, float] = field(default_factory=dict)  # each group's loss, lately
     troubles: dict[str, Trouble] = field(default_factory=dict)
 
+    def recovered(self, losses: dict[str, float]) -> list[str]:
+        return [
+            group
+            for group, trouble in self.troubles.items()
+            if group in losses and losses[group] < trouble.target
+        ]
+
 
 @dataclass
 class Concepts:

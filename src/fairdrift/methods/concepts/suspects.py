@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from fairdrift.federation.events import Alarm
 from fairdrift.federation.step import Step
-from fairdrift.methods.concepts.gains import Gain, Gains, harms, helped, pooled, stands_out
+from fairdrift.methods.concepts.gains import Gain, Gains, helped, pooled, stands_out
 from fairdrift.methods.concepts.review import Reviewed
 from fairdrift.methods.concepts.state import Concepts
 from fairdrift.metrics.drift import observe, rebase
@@ -55,16 +55,17 @@ def find_suspects(
 
 def _without_alarm(state: Concepts, now: int, client: str, review: Reviewed) -> Change | None:
     site, proposed = state.sites[client], review.proposal.gains
+    recovered = site.recovered(review.served.group_losses())
     waiting = {
         group: trouble.since
         for group, trouble in site.troubles.items()
-        if not trouble.corrected
+        if group not in recovered
+        and not trouble.corrected
         and (now - trouble.found).bit_count() == 1  # after 1, 2, 4... steps
     }
     if waiting:
         return Change(site.concept, min(waiting.values()), list(waiting), retry=True)
-    known = review.gains[review.closest]
-    if not harms(known) and (groups := suited(state.contested, known)) is not None:
+    if (groups := suited(state.contested, review.gains[review.closest])) is not None:
         return Change(site.concept, now, groups)
 
     # The drift test sees a few rows of a small group as a few large losses. A fit sees that they
@@ -72,7 +73,8 @@ def _without_alarm(state: Concepts, now: int, client: str, review: Reviewed) -> 
     blatant = [
         group
         for group, gain in proposed.items()
-        if gain.total - 2 * max(review.proposal.earlier.get(group, Gain()).total, 0)
+        if group not in recovered
+        and gain.total - 2 * max(review.proposal.earlier.get(group, Gain()).total, 0)
         > BLATANT + BLATANT_A_ROW * gain.rows
     ]
     alone = [group for group in blatant if stands_out(group, proposed)]
