@@ -6,6 +6,7 @@ import altair as alt
 import polars as pl
 
 from fairdrift.metrics.rates import FEWEST_ROWS
+from fairdrift.report import auto
 from fairdrift.report.charts import coarse_step, lines, step_axis, with_when
 from fairdrift.report.figures import METRIC_TITLES
 from fairdrift.report.groups import JUDGED, NOT_ENOUGH, RATES
@@ -74,7 +75,9 @@ def alarm_lines(run: Run) -> list[str]:
 
 
 def status_lines(run: Run) -> list[str]:
-    told = [_waiting(run)] if run.facts["open_periods"] else []
+    told = [finding for section in auto.sections(run) for finding in section.findings]
+    if run.facts["open_periods"]:
+        told.append(_waiting(run))
     if run.total is None:
         told.append(_unscored(run))
     if run.about.kind == "tables":

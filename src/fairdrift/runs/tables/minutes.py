@@ -66,9 +66,10 @@ class Minutes:
             self._journals[track].add(dated, self._local if track == MAIN else ())
 
     def _dated(self, event: Any) -> Event:
-        if getattr(event, "since", None) is not None:
-            event = replace(event, since=self._ledger.place(self._ledger.steps[event.since]))
-        dated: Event = event
+        """An event's other steps become places in the calendar too."""
+        named = [name for name in ("since", "found") if getattr(event, name, None) is not None]
+        places = {n: self._ledger.place(self._ledger.steps[getattr(event, n)]) for n in named}
+        dated: Event = replace(event, **places)
         return dated
 
     def drain(self) -> dict[str, pl.DataFrame]:
