@@ -78,7 +78,7 @@ class Auto(Method[Concepts]):
             changes = yield from self._arrange(state, step, reviews)
             separabilities = (review.separability for review in reviews.values())
             summaries = [review.served for review in reviews.values()]
-            trainer.boosts = shared_boosts(summaries, separabilities, state.balance)
+            state.boosts = shared_boosts(summaries, separabilities, state.balance)
             yield from _train(trainer, changes)
         elif step.sizes:
             state.after_head = len(state.shared) - step.model.head.stop
@@ -104,7 +104,8 @@ class Auto(Method[Concepts]):
 
         # The new rows are held-out rows for all the training since the monitors were frozen.
         progress = pooled(own.progress for name, own in reviews.items() if name not in changes)
-        state.balance = min(state.balance * (0.5 if harms(progress) else 1.25), self.balance)
+        harmed = state.boosts and harms(progress)
+        state.balance = min(state.balance * (0.5 if harmed else 1.25), self.balance)
         return changes
 
 

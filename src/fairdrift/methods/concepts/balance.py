@@ -10,7 +10,7 @@ from fairdrift.metrics.summary import Summary, total
 
 LARGEST_BOOST = 40.0
 MOST_SHARES = 3.0
-BLIND, SEPARABLE = 0.2, 0.7  # separabilities with no balancing, and with all of it
+BLIND, SEPARABLE = 0.1, 0.5  # separabilities with no balancing, and with all of it
 
 
 def boosts(

@@ -8,6 +8,7 @@ from fairdrift.data.rows import Rows
 from fairdrift.metrics.summary import row_losses
 
 RIDGE = 0.02  # as a share of the features' mean square
+STIFF = 1.0  # the ridge for when there are hardly more rows than features
 SCALES = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24)
 
 
@@ -47,8 +48,9 @@ def spill(features: Array, correction: Array, meant: Array) -> Array:
 def separability(features: Array, rows: Rows) -> dict[str, float]:
     """For each group, the share of the variance of membership that the features predict."""
     member = np.eye(len(rows.group_names))[rows.group]
-    _, predicted = _ridge(features, member, np.ones(len(rows)))
-    missed, spread = ((member - predicted) ** 2).mean(axis=0), member.var(axis=0)
+    tries = (_ridge(features, member, np.ones(len(rows)), ridge)[1] for ridge in (RIDGE, STIFF))
+    missed = np.min([((member - predicted) ** 2).mean(axis=0) for predicted in tries], axis=0)
+    spread = member.var(axis=0)
     return {
         group: max(0.0, float(1 - missed[position] / spread[position]))
         for position, group in enumerate(rows.group_names)
@@ -67,12 +69,14 @@ def _from_outputs(outputs: Array) -> Array:
     return np.asarray(softmax(outputs, axis=1))
 
 
-def _ridge(features: Array, targets: Array, weights: Array) -> tuple[Array, Array]:
+def _ridge(
+    features: Array, targets: Array, weights: Array, ridge: float = RIDGE
+) -> tuple[Array, Array]:
     """The coefficients, laid out as a head, and each row's prediction from all the other rows."""
     x = np.hstack([features, np.ones((len(features), 1))])
     weighted = x * weights[:, None]
     gram = x.T @ weighted
-    solved = weighted @ np.linalg.inv(gram + RIDGE * np.trace(gram) / len(gram) * np.eye(len(gram)))
+    solved = weighted @ np.linalg.inv(gram + ridge * np.trace(gram) / len(gram) * np.eye(len(gram)))
     fitted = solved.T @ targets
     leverage = np.einsum("ij,ij->i", x, solved)[:, None]
     head = np.concatenate([fitted[:-1].T.ravel(), fitted[-1]], dtype=np.float32)

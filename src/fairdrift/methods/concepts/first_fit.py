@@ -75,12 +75,12 @@ def first_fit(trainer: Trainer) -> Conversation[None]:
     verdicts = yield from judge(plain)
     separabilities = (verdict.separability for verdict in verdicts.values())
     summaries = [verdict.summary for verdict in verdicts.values()]
-    trainer.boosts = shared_boosts(summaries, separabilities, state.balance)
-    if trainer.boosts or useful == trainer.rounds_run:
+    state.boosts = shared_boosts(summaries, separabilities, state.balance)
+    if state.boosts or useful == trainer.rounds_run:
         yield from _until_level(trainer, holdout, 2 * rounds)
         later = yield from judge(plain)
-        if trainer.boosts and harms(pooled(verdict.gains for verdict in later.values())):
-            state.shared, state.balance, trainer.boosts = plain, state.balance / 2, {}
+        if state.boosts and harms(pooled(verdict.gains for verdict in later.values())):
+            state.shared, state.balance, state.boosts = plain, state.balance / 2, {}
         else:
             verdicts = later
 

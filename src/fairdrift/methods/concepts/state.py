@@ -62,6 +62,7 @@ class Concepts:
     sites: dict[str, Site] = field(default_factory=dict)
     monitors: dict[str, Params] = field(default_factory=dict)
     watch: Watch = field(default_factory=Watch)
+    boosts: dict[str, float] = field(default_factory=dict)
     pace: float = 1.0  # the share of the full budget that the first fit had a use for
 
     @property

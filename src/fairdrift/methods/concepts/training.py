@@ -30,7 +30,6 @@ class Trainer:
     state: Concepts
     step: Step
     momentum: float
-    boosts: dict[str, float] = field(default_factory=dict)
     rounds_run: int = 0
     velocities: dict[int | None, Array] = field(default_factory=dict)  # None: the shared network
 
@@ -60,7 +59,7 @@ class Trainer:
             tuple(self.state.concepts),
             lessons,
             (self.step.index,),
-            self.boosts | boosts(self.step.sizes[client], drifted, 1.0),
+            self.state.boosts | boosts(self.step.sizes[client], drifted, 1.0),
             self.state.contested,
             holdout,
             *self._budget(sum(self.step.sizes[client].values())),
