@@ -111,7 +111,8 @@ class Auto(Method[Concepts]):
 
 def _train(trainer: Trainer, changes: dict[str, Change]) -> Conversation[None]:
     state, step = trainer.state, trainer.step
-    rounds = len(step.rounds)
+    refit = len(step.rounds) > 1 and len({site.concept for site in state.sites.values()}) > 1
+    rounds = len(step.rounds) - refit
     verdict_at = max(rounds - ROUNDS_AFTER_TRIAL, 0)
     holdouts = repairs.trial_holdouts(step, changes)
     for number in range(rounds):
@@ -122,3 +123,5 @@ def _train(trainer: Trainer, changes: dict[str, Change]) -> Conversation[None]:
             repairs.settle(state, step, changes, doses)
         else:
             yield from training
+    if refit:
+        yield from trainer.refit()

@@ -8,11 +8,12 @@ from fairdrift.core.codec import Array
 from fairdrift.federation.client import Client, Request
 from fairdrift.federation.requests import Update
 from fairdrift.methods.concepts.balance import row_weights
-from fairdrift.methods.concepts.correction import spill
-from fairdrift.methods.concepts.samples import Holdout
+from fairdrift.methods.concepts.correction import fit_correction, spill
+from fairdrift.methods.concepts.samples import Holdout, sample
 from fairdrift.models.base import Batches, Params
 
 NEWEST_WEIGHT = 2.0  # of a row of this step, against an older one that is already learned
+REFIT_STEPS = 2
 SPILL_ROWS, SPILL_REMOVED = 256, 0.2  # in each round
 
 
@@ -105,3 +106,22 @@ class Practise(Request[Practised]):
 
     def fits(self, reply: Practised) -> bool:
         return reply.shares.keys() <= self.lessons.keys()
+
+
+@dataclass(frozen=True)
+class Refit(Request[Update]):
+    """Reveals a correction refitted to the step's rows with the shared network held still."""
+
+    params: Array  # the correction
+    shared: Params
+    steps: tuple[int]
+    boosts: dict[str, float]
+
+    def run(self, client: Client) -> Update:
+        if not len(rows := sample(client, *self.steps)):
+            return Update(self.params, 0, 0)
+        features, head = client.model.embed(self.shared, rows.x), self.shared[client.model.head]
+        weights, correction = row_weights(rows, self.boosts), self.params
+        for _ in range(REFIT_STEPS):
+            correction = correction + fit_correction(features, rows, head + correction, weights)[0]
+        return Update(correction, len(rows), REFIT_STEPS * len(rows))

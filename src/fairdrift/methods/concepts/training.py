@@ -11,7 +11,7 @@ from fairdrift.federation.conversation import Conversation
 from fairdrift.federation.round import run_round
 from fairdrift.federation.step import Step
 from fairdrift.methods.concepts.balance import boosts
-from fairdrift.methods.concepts.practice import Practise, Practised
+from fairdrift.methods.concepts.practice import Practise, Practised, Refit
 from fairdrift.methods.concepts.samples import Holdout
 from fairdrift.methods.concepts.state import Concepts
 
@@ -43,6 +43,19 @@ class Trainer:
         self.rounds_run += 1
         if outcome.means:
             self._apply(outcome.means[0].params, [own[0] for own in outcome.updates.values()], rate)
+
+    def refit(self) -> Conversation[None]:
+        """Each client trained its correction on its own copy of the network, not on the mean."""
+        state, step = self.state, self.step
+        corrections, jobs = state.corrections, {}
+        for client in step.sizes:
+            own = state.concept_of(client)
+            jobs[client] = {own: Refit(corrections[own], state.shared, (step.index,), state.boosts)}
+        outcome = yield from run_round(
+            step, self.rounds_run, jobs, step.sizes, serving=state.params_of
+        )
+        for concept, mean in outcome.means.items():
+            state.concepts[concept].correction = mean.params
 
     def _job(self, client: str, params: Array, holdout: Holdout | None) -> Practise:
         lessons: dict[int, tuple[int, ...]] = {}
