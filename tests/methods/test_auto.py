@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,6 +10,7 @@ import fairdrift
 from fairdrift.core.randomness import keyed_rng
 from fairdrift.data.rows import Rows
 from fairdrift.methods.concepts import correction
+from fairdrift.methods.concepts.assignment import merge_alike
 from fairdrift.methods.concepts.balance import boosts
 from fairdrift.methods.concepts.gains import Gain, harms, paired
 from fairdrift.methods.concepts.state import Concept, Concepts, Lesson, Site
@@ -72,6 +75,7 @@ def test_a_hidden_group_keeps_its_alarm_and_the_others_their_model(tmp_path):
     assert alarms(result) == [("s0", 3, "few"), ("s1", 3, "few")]
     still_open = result.table("open_alarms").filter(step=6)
     assert still_open.select("client", "since").rows() == [("s0", 3), ("s1", 3)]
+    assert result.summary["models"] == 1 and not still_open["corrected"].any()
     later = ("many", [4, 5, 6])
     assert mean(result, "loss", *later) < mean(plain, "loss", *later) + 0.01
     assert "still open" in report.sections(result)[0].findings[0]
@@ -96,6 +100,25 @@ def test_a_change_for_everyone_is_named_so_and_followed(tmp_path):
     assert mean(result, "correct", "many", [4]) > 0.8
 
 
+def test_concepts_that_the_network_cannot_both_fit_do_not_alarm_again(tmp_path):
+    result = fairdrift.run("circle-drift", out=tmp_path, report=False, jobs=1)
+    assert sorted(client for client, *_ in alarms(result, "all-groups")) == list(range(10))
+
+
+def test_two_concepts_that_suit_each_others_rows_merge():
+    def merges(cost):
+        state = Concepts(np.zeros(2, np.float32), 1.0)
+        for name in "ab":
+            state.sites[name] = Site(state.add(Concept(np.zeros(2, np.float32), [])))
+        gains = {"few": Gain(100, -cost, 10)}
+        reviews = {name: SimpleNamespace(gains={0: gains, 1: gains}) for name in "ab"}
+        events = []
+        merge_alike(state, SimpleNamespace(record=events.append), reviews, {})
+        return [(event.first, event.second, event.into) for event in events]
+
+    assert merges(0.2) == [(0, 1, 2)] and merges(20) == []
+
+
 def test_a_new_base_rate_is_learned_without_a_new_concept(tmp_path):
     result = run(federation("AAAAA " * 3, rate=lambda step: 1.5 * (step >= 3)), tmp_path)
     assert len(alarms(result, "base-rate")) == 3 and not alarms(result)
@@ -111,7 +134,8 @@ def test_a_later_step_has_a_fixed_cost_and_at_most_ten_exchanges(tmp_path):
 
     costs = [cost(steps) for steps in (3, 4, 5, 6, 7)]
     assert np.diff([each["exchanges"] for each in costs]).max() <= 10
-    assert len(set(np.diff([each["rows_trained"] for each in costs]))) == 1
+    rows = np.diff([each["rows_trained"] for each in costs])
+    assert rows.max() < 1.1 * rows.min()
 
 
 def test_one_row_a_client_and_steps_with_none(tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 from fairdrift.federation.conversation import Conversation, ask
 from fairdrift.federation.events import Merge
 from fairdrift.federation.step import Step
+from fairdrift.methods.concepts.balance import BLIND
 from fairdrift.methods.concepts.gains import (
     CONVINCING,
     NEGLIGIBLE,
@@ -62,6 +63,7 @@ def assign(
                 state.concept_of(client), step.index, groups
             )
             change.on_trial = True
+            change.visible = any(review.separability.get(own, 0) > BLIND for own in change.groups)
             state.move(client, choice, change.since)
         elif change and _known_will_do(review):
             state.move(client, review.closest, change.since)

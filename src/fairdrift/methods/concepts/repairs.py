@@ -112,7 +112,9 @@ def settle(
     for client in trial_holdouts(step, changes):
         site, change = state.sites[client], changes[client]
         former, new = corrections[change.former], corrections[site.concept]
-        if dose := doses.get(site.concept, 0):
+        dose = doses.get(site.concept, 0)
+        # For a hidden group, a weaker correction only makes the harm too small to detect.
+        if dose == 1 or (dose and change.visible):
             state.concepts[site.concept].correction = former + dose * (new - former)
         else:
             state.move(client, change.former, change.since)

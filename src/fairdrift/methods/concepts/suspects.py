@@ -26,6 +26,7 @@ class Change:
     alarms: list[Alarm] = field(default_factory=list)  # those of the drift test
     retry: bool = False  # of a repair, for an alarm that was raised before
     on_trial: bool = False
+    visible: bool = False  # whether the features tell the groups from the others
 
 
 def find_suspects(
