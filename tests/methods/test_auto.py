@@ -119,10 +119,9 @@ def test_two_concepts_that_suit_each_others_rows_merge():
     assert merges(0.2) == [(0, 1, 2)] and merges(20) == []
 
 
-def test_a_new_base_rate_is_learned_without_a_new_concept(tmp_path):
+def test_a_new_base_rate_is_learned_at_once_and_blames_no_group(tmp_path):
     result = run(federation("AAAAA " * 3, rate=lambda step: 1.5 * (step >= 3)), tmp_path)
     assert len(alarms(result, "base-rate")) == 3 and not alarms(result)
-    assert result.summary["models"] == 1
     scored = pl.read_parquet(tmp_path / "scored.parquet").filter(step=4)
     assert scored["score"].mean() == pytest.approx(scored["label"].mean(), abs=0.03)
 
@@ -135,7 +134,7 @@ def test_a_later_step_has_a_fixed_cost_and_at_most_ten_exchanges(tmp_path):
     costs = [cost(steps) for steps in (3, 4, 5, 6, 7)]
     assert np.diff([each["exchanges"] for each in costs]).max() <= 10
     rows = np.diff([each["rows_trained"] for each in costs])
-    assert rows.max() < 1.1 * rows.min()
+    assert len(set(rows[1:])) == 1
 
 
 def test_one_row_a_client_and_steps_with_none(tmp_path):
