@@ -21,7 +21,7 @@ from fairdrift.data.images import load_images, to_unit
 from fairdrift.data.rows import Rows, StepRows
 from fairdrift.federation.client import Client
 from fairdrift.federation.local import local_transport, worker_count
-from fairdrift.federation.requests import Train
+from fairdrift.federation.requests import Train, Training
 from fairdrift.federation.round import average
 from fairdrift.models.base import Inputs
 from fairdrift.models.vision import DriftCnn, EdgeCnn
@@ -71,7 +71,7 @@ def _ours(settings, shards):
     with local_transport(clients, None) as transport:
 
         def one_round(params, number):
-            job = Train(params, (0,), EPOCHS, BATCH, (number,))
+            job = Train(params, (0,), Training(epochs=EPOCHS, batch_size=BATCH), (number,))
             replies = transport({name: [job] for name in clients})
             return average(update for (update,) in replies.values()).params
 

@@ -55,6 +55,7 @@ class ToyDrift(DriftPreset):
             "rounds": 100,
             "epochs": 5,
             "batch_size": 50,
+            "most_batches": 50,
             "hidden": (2 * self.features,),
             "activation": "relu",
             "optimiser": "amsgrad",
