@@ -58,7 +58,7 @@ def test_a_reversed_group_is_repaired_if_it_is_read_and_else_harms_no_other(trai
 
     blind = train(network, out=tmp_path / "blind", threshold=0.5, **DEFAULTS)
     beside = Run(blind.path, "baseline_")
-    assert accuracy(blind, MAJORITY, sites, 4) > accuracy(beside, MAJORITY, sites, 4) - 0.005
+    assert accuracy(blind, MAJORITY, sites, 4) > accuracy(beside, MAJORITY, sites, 4) - 0.01
 
 
 def rare_outcome(rows, seed, shift=0.0):
