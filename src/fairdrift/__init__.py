@@ -8,9 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fairdrift.core.errors import UserError as UserError
+    from fairdrift.workflows.audit import audit as audit
+    from fairdrift.workflows.demo import demo as demo
+    from fairdrift.workflows.online import OnlineClassifier as OnlineClassifier
+    from fairdrift.workflows.predict import load as load
+    from fairdrift.workflows.predict import predict as predict
     from fairdrift.workflows.report import write_report as write_report
+    from fairdrift.workflows.reproduce import reproduce as reproduce
     from fairdrift.workflows.run import run as run
     from fairdrift.workflows.run import run_arrays as run_arrays
+    from fairdrift.workflows.sweep import sweep as sweep
+    from fairdrift.workflows.train import train as train
+    from fairdrift.workflows.update import update as update
 
 _HOMES = {
     "OnlineClassifier": "workflows.online",

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -29,7 +28,7 @@ def run_page(run: Run) -> str:
     # The clock alone has nothing to chart, and so loads no chart library.
     names = ("selection",) if run.config.get("clock_only") else SECTION_MODULES
     paths = [f"fairdrift.report.{name}" for name in names]
-    sections = [s for path in paths if find_spec(path) for s in import_module(path).sections(run)]
+    sections = [s for path in paths for s in import_module(path).sections(run)]
     about = run.about
     facts = [
         *([] if about.kind == "audit" else [f"Method {run.config['method']}"]),

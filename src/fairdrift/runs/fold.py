@@ -1,7 +1,7 @@
 """The fold: the server's state and a step give the next state and what happened."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, is_dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -86,14 +86,14 @@ def _metered(conversation: Conversation[MethodState], cost: Cost) -> Conversatio
 
 def _array_bytes(root: Any) -> int:
     total, waiting = 0, [root]
-    while waiting:
-        value = waiting.pop()
-        if isinstance(value, np.ndarray):
+    for value in waiting:
+        kind = type(value)
+        if kind is np.ndarray:
             total += value.nbytes
-        elif isinstance(value, (list, tuple)):
+        elif kind is list or kind is tuple:
             waiting += value
-        elif isinstance(value, dict):
+        elif kind is dict:
             waiting += value.values()
-        elif not isinstance(value, (int, float, str)) and is_dataclass(value):
+        elif hasattr(value, "__dataclass_fields__"):
             waiting += vars(value).values()
     return total
