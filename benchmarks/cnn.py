@@ -26,7 +26,7 @@ from fairdrift.federation.round import average
 from fairdrift.models.base import Inputs
 from fairdrift.models.vision import DriftCnn, EdgeCnn
 
-CLIENTS_PER_CORE, ROWS, EPOCHS, BATCH, ROUNDS = 2, 700, 3, 32, 5
+CLIENTS_PER_CORE, ROWS, EPOCHS, BATCH, ROUNDS = 2, 700, 3, 32, 4
 JOBS = {"Drift CNN": (DriftCnn, "mnist"), "Edge CNN": (EdgeCnn, "fashion-mnist")}
 # Stops glibc from giving large blocks back and faulting them in again at every batch.
 TUNED = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
