@@ -1,8 +1,9 @@
 """From a sheet's cells to typed columns, under keys that every site shares."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
 from fairdrift.core.errors import UserError, unknown_name
@@ -108,12 +109,16 @@ class Reader:
 
     def _typed(self, raw: pl.DataFrame) -> pl.DataFrame:
         columns = {name: raw[str(place)] for name, place in self._places.items()}
-        self._settle({name: c for name, c in columns.items() if name == SCORE or name[0] != " "})
+        offered = {name: c for name, c in columns.items() if name == SCORE or name[0] != " "}
+        plain = self._plain_numbers(offered)
+        self._settle(offered, plain)
         typed = {ROW: raw[ROW]}
         for name, cells in columns.items():
             kind = self.kinds.get(name)
             if name == DAY:
                 typed[name] = day_text(cells)
+            elif kind == "number" and name in plain and self._styles[name].decimal == ".":
+                typed[name] = plain[name]
             elif name == SCORE or kind == "number":
                 typed[name] = self._numbers(name, cells, raw[ROW])
             elif name[0] == " " or kind in INPUT_KINDS:
@@ -129,7 +134,24 @@ class Reader:
             return MISSING if name.startswith(GROUP) else None
         return spelling.tidy(text)
 
-    def _settle(self, columns: Mapping[str, pl.Series]) -> None:
+    def _plain_numbers(self, columns: Mapping[str, pl.Series]) -> dict[str, pl.Series]:
+        """The columns of text that need only a cast, in one call: a call a column is slow."""
+        if any(character.isdigit() for character in "".join(self.reading.missing)):
+            return {}
+        texts = {
+            name: cells
+            for name, cells in columns.items()
+            if cells.dtype == pl.String and self.kinds.get(name, "number") == "number"
+        }
+        cast = pl.DataFrame(texts).select(pl.all().cast(pl.Float64, strict=False).cast(pl.Float32))
+        finite = np.isfinite(cast.to_numpy()).sum(axis=0)
+        return {
+            name: numbers
+            for (name, cells), numbers, count in zip(texts.items(), cast, finite, strict=True)
+            if 0 < count == len(cells) - cells.null_count()
+        }
+
+    def _settle(self, columns: Mapping[str, pl.Series], plain: Collection[str]) -> None:
         """Find the style and the kind of each column that has shown none so far."""
         samples = {
             name: cells.drop_nulls().head(SAMPLE_ROWS)
@@ -137,15 +159,16 @@ class Reader:
             if name not in self._styles and cells.null_count() < len(cells)
         }
         texts = {name: cells for name, cells in samples.items() if cells.dtype == pl.String}
-        self._marks |= {
-            name: spelling.decimal_mark(cells, self.sheet.separator)
-            for name, cells in texts.items()
-        }
+        odd, separator = [name for name in texts if name not in plain], self.sheet.separator
+        self._marks |= {name: spelling.decimal_mark(texts[name], separator) for name in odd}
+        if separator == ";" or {",", "?"} & {self.reading.decimal, *self._marks.values()}:
+            rest = texts.keys() - odd  # only now can their points mean thousands
+            self._marks |= {name: spelling.decimal_mark(texts[name], separator) for name in rest}
         shown = [mark for mark in self._marks.values() if mark in (".", ",")]
         usual = self.reading.decimal or max(".,", key=shown.count)
         for name, sample in samples.items():
             mark = self._marks.get(name)
-            unit = spelling.common_unit(sample) if name in texts else ""
+            unit = spelling.common_unit(sample) if name in odd else ""
             style = NumberStyle(mark if mark in (".", ",") else usual, unit)
             kind = "number" if name == SCORE else self.reading.kinds.get(name)
             keep = name in self.reading.keep

@@ -106,8 +106,11 @@ def _typed(name: str, frame: pl.LazyFrame) -> Sheet:
 
 def _header(rows: Sequence[Sequence[Any]], wanted: Collection[str]) -> tuple[int, int, int]:
     """The header's wanted names, its filled cells, and minus its row: the larger, the likelier."""
-    filled = [[column_key(cell) for cell in row if cell and cell.strip()] for row in rows]
-    ranks = [(len(set(wanted) & set(row)), len(row), -at) for at, row in enumerate(filled)]
+    ranks = []
+    for at, row in enumerate(rows):
+        filled = [cell for cell in row if cell and cell.strip()]
+        keys = {column_key(cell) for cell in filled if cell.strip("-.0123456789")}
+        ranks.append((len(keys.intersection(wanted)), len(filled), -at))
     return max(ranks, default=(0, 0, 0))
 
 

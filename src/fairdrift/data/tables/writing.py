@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
+import polars.selectors as cs
 
 from fairdrift.core.errors import UserError
 from fairdrift.core.files import replacing
@@ -35,13 +36,11 @@ def write_batches(batches: Iterable[pl.DataFrame], path: Path) -> None:
 
 def _inert(batch: pl.DataFrame) -> pl.DataFrame:
     """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
-    columns = []
-    for column in batch:
-        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration, pl.Object):
-            raise UserError(f"CSV cannot hold the column {column.name!r}. Write a .parquet file.")
-        if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-            column = column.cast(pl.String)
-            if column.str.contains_any(list("=@(!|")).any():  # far quicker than the pattern
-                column = column.str.replace(FORMULA, "'${1}")
-        columns.append(column.alias(re.sub(FORMULA, r"'\1", column.name)))
-    return pl.DataFrame(columns)
+    for name, kind in batch.schema.items():
+        if kind.is_nested() or kind in (pl.Binary, pl.Duration, pl.Object):
+            raise UserError(f"CSV cannot hold the column {name!r}. Write a .parquet file.")
+    text = (cs.string(include_categorical=True) | cs.enum()).as_expr().cast(pl.String)
+    signs = batch.select(text.str.contains_any(list("=@(!|")).any())  # quicker than the pattern
+    suspects = cs.by_name([column.name for column in signs if column[0]]).as_expr()
+    inert = batch.with_columns(suspects.cast(pl.String).str.replace(FORMULA, "'${1}"))
+    return inert.rename(lambda name: re.sub(FORMULA, r"'\1", name))
