@@ -36,14 +36,14 @@ class HeldOutLoss(Request[tuple[int, float]]):
 
 
 @dataclass(frozen=True)
-class Judged:
+class Appraised:
     summary: Summary
     gains: Gains
     separability: dict[str, float]
 
 
 @dataclass(frozen=True)
-class Judge(Request[Judged | None]):
+class Appraise(Request[Appraised | None]):
     """Reveals the held-out rows' summary, each group's gain on them over an earlier model, and
     how well the features tell the groups apart."""
 
@@ -51,13 +51,13 @@ class Judge(Request[Judged | None]):
     earlier: Params
     holdout: Holdout
 
-    def run(self, client: Client) -> Judged | None:
+    def run(self, client: Client) -> Appraised | None:
         held, rows = self.holdout.rows(client), sample(client, self.holdout.step)
         if not len(held):
             return None
         before, after = (client.probabilities(own, held) for own in (self.earlier, self.params))
         features = client.model.embed(self.params, rows.x)
-        return Judged(
+        return Appraised(
             summary_of(held, after), paired(held, before, after), separability(features, rows)
         )
 
@@ -66,8 +66,10 @@ def first_fit(trainer: Trainer) -> Conversation[None]:
     state, step = trainer.state, trainer.step
     holdout, rounds = Holdout(step.index, HELD_OUT), len(step.rounds)
 
-    def judge(earlier: Params) -> Conversation[dict[str, Judged]]:
-        replies = yield from ask(dict.fromkeys(step.sizes, Judge(state.shared, earlier, holdout)))
+    def judge(earlier: Params) -> Conversation[dict[str, Appraised]]:
+        replies = yield from ask(
+            dict.fromkeys(step.sizes, Appraise(state.shared, earlier, holdout))
+        )
         return {client: verdict for client, verdict in replies.items() if verdict}
 
     useful = yield from _until_level(trainer, holdout, 2 * rounds)

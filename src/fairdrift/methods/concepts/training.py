@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import ceil
 
 import numpy as np
@@ -79,12 +80,15 @@ class Trainer:
             (self.step.index, self.rounds_run),
         )
 
+    @cached_property
+    def _everyones_rows(self) -> int:
+        return sum(sum(own.values()) for own in self.step.sizes.values())
+
     def _budget(self, rows: int) -> tuple[int, int]:
         """The number and the size of the batches for a client with this many new rows."""
-        training, sizes = self.step.training, self.step.sizes
+        training = self.step.training
         size = min(max(rows // WANTED_BATCHES, ceil(training.batch_size / 4)), training.batch_size)
-        everyone = sum(sum(own.values()) for own in sizes.values())
-        passes = max(1, everyone / (ROWS_A_PARAMETER * self.step.model.trainable))
+        passes = max(1, self._everyones_rows / (ROWS_A_PARAMETER * self.step.model.trainable))
         batches = max(passes * rows / size, min(FEWEST_BATCHES, rows))
         batches = min(batches, MOST_BATCHES, MOST_ROWS / size)
         return ceil(batches * training.epochs * self.state.pace), size
