@@ -1,6 +1,6 @@
 """Audit and train on a large CSV, beside fairlearn's MetricFrame and pooled histogram boosting.
 
-`python -m benchmarks.tables 5000000` runs the full size, and prints memory and AUC too. Each
+Memory and AUC go to stderr, and `python -m benchmarks.tables ROWS` tries another size. Each
 contestant has a process of its own, and its time covers imports, reading and, for ours, the report.
 """
 
@@ -22,7 +22,7 @@ import polars as pl
 from benchmarks.ratio import Ratio
 from fairdrift.core.randomness import keyed_rng
 
-ROWS, TEST_ROWS, PART_ROWS = 500_000, 100_000, 250_000
+ROWS, TEST_ROWS, PART_ROWS = 5_000_000, 100_000, 250_000
 NUMBERS = [f"x{number}" for number in range(20)]
 CATEGORIES = [f"c{number}" for number in range(5)]
 COLUMNS = {"target": "outcome", "group": "group", "site": "site"}
@@ -135,6 +135,7 @@ def contest(rows: int) -> dict[str, Result]:
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
                 result = process.submit(_timed, contestant, Path(scratch)).result()
             results[contestant.__name__] = result
+            print(contestant.__name__, result, file=sys.stderr)
     return results
 
 
@@ -149,5 +150,4 @@ def measure(rows: int = ROWS) -> list[Ratio]:
 
 
 if __name__ == "__main__":
-    for name, result in contest(int(sys.argv[1]) if sys.argv[1:] else ROWS).items():
-        print(name, result)
+    contest(int(sys.argv[1]))

@@ -47,7 +47,7 @@ def _findings(run: Run, alarms: pl.DataFrame) -> list[str]:
         what = {
             "group": f"Drift was found for the group “{about.group_title(group)}”",
             "all-groups": "A change that is not specific to one group was found",
-            "base-rate": "The outcome became more or less common, which is not a group's drift,",
+            "base-rate": "A change in how common the outcome is, which is no group's drift, was found",
         }[kind]
         first = [client for client, step in zip(clients, steps, strict=True) if step == steps[0]]
         later = sorted(set(steps) - {steps[0]})
