@@ -25,7 +25,7 @@ app.add_typer(federation.commands, name="federation")
 
 def main() -> None:
     sys.path.append(os.getcwd())  # for a user's package.module:Name
-    warnings.showwarning = lambda message, *_: warn(f"Note: {message}")  # type: ignore[assignment]
+    warnings.showwarning = lambda message, *_: warn(f"Note: {message}")
     try:
         app(prog_name="fairdrift")
     except (UserError, OSError) as error:

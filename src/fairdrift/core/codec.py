@@ -43,7 +43,8 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 def flatten(value: Any, kind: Any = None) -> tuple[str, list[NDArray[Any]]]:
     """`value` as JSON, in which each array is its position in the list beside it."""
     arrays: list[NDArray[Any]] = []
-    tree = _adapter(kind or type(value)).dump_python(value, context=arrays, warnings="none")
+    kind = kind or type(value)
+    tree = _adapter(kind).dump_python(value, context=arrays, warnings="none")
     return json.dumps(tree, default=np.generic.item), arrays
 
 

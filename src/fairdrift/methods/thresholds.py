@@ -13,7 +13,7 @@ import numpy as np
 from fairdrift.core.codec import Array
 from fairdrift.methods.streaming import Constraint, first_counted_label
 from fairdrift.metrics.summary import Summary
-from fairdrift.models.online import inner, kernel
+from fairdrift.models.jit import inner, kernel
 
 GAIN = 0.04
 REPAYMENT_ROWS = 300

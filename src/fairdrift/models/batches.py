@@ -20,7 +20,7 @@ def _shuffles(uniform: Array) -> Array:
     """Fisher-Yates on each row. NumPy's own takes a third as long as training a small network."""
     order = np.zeros(uniform.shape, np.int32)
     for epoch in range(len(order)):
-        for last in range(order.shape[1]):
+        for last in range(len(order[epoch])):
             other = int(uniform[epoch, last] * (last + 1))
             order[epoch, last] = order[epoch, other]
             order[epoch, other] = last

@@ -12,17 +12,9 @@ import numpy as np
 from fairdrift.core.codec import Array
 from fairdrift.core.errors import UserError
 from fairdrift.models.base import Architecture, Inputs, Params
+from fairdrift.models.jit import inner, kernel
 from fairdrift.models.lanes import LANES, fma, load, store
-from fairdrift.models.online import (
-    IS_NUMBER,
-    F,
-    OnlineModel,
-    inner,
-    kernel,
-    observe,
-    standardise,
-    table_width,
-)
+from fairdrift.models.online import IS_NUMBER, F, OnlineModel, observe, standardise, table_width
 
 UNITS = LANES
 KNOTS = 12

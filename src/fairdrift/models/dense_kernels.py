@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit, types
 
 from fairdrift.core.codec import Array
+from fairdrift.models.jit import FLAGS, allocating, inlined
 from fairdrift.models.lanes import LANES, fma, load, spread, store, total, zeros
 
 TANH, RELU = 0, 1
@@ -18,24 +19,17 @@ TILE_ROWS = 4
 INFERENCE_ROWS = 64
 F = np.float32
 
-_FLAGS: dict[str, Any] = {"fastmath": {"contract", "arcp"}, "error_model": "numpy", "nogil": True}
-# With reference counting off, a slice costs nothing. That matters at ten rows a batch.
-_inner = njit(
-    _nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_FLAGS
-)
-_allocating = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_FLAGS)
-
 
 def _given(kind: Any, dimensions: int = 1) -> Any:
     return types.Array(kind, dimensions, "C", readonly=True)
 
 
-@_inner
+@inlined
 def _padded(size: int) -> int:
     return (size + LANES - 1) // LANES * LANES
 
 
-@_inner
+@inlined
 def _add_product(
     out: Array, a: Array, b: Array, shape: Any, out_row: int, a_steps: Any, b_row: int
 ) -> None:
@@ -60,13 +54,13 @@ def _add_product(
             store(out, to + 3 * out_row, s3)
 
 
-@_inner
+@inlined
 def _clear(values: Array, count: int) -> None:
     for at in range(0, count, LANES):
         store(values, at, zeros())
 
 
-@_inner
+@inlined
 def _tanh(value: Any) -> Any:
     """Lambert's continued fraction to ten terms: right to 1e-6, and unlike libm it vectorises."""
     x = min(max(value, F(-7.5)), F(7.5))
@@ -76,7 +70,7 @@ def _tanh(value: Any) -> Any:
     return x * (above * s + F(13749310575)) / (below * s + F(13749310575))
 
 
-@_allocating
+@allocating
 def _layout(sizes: Array, rows: int) -> Any:
     """Each layer's row length, where its weights start, and where its batch of values starts."""
     layers = len(sizes) - 1
@@ -92,14 +86,14 @@ def _layout(sizes: Array, rows: int) -> Any:
     return widths, weights_at, values_at
 
 
-@_allocating
+@allocating
 def _aligned_zeros(count: int) -> Array:
     """A vector that straddles two cache lines takes twice as long to load."""
     values = np.zeros(count + 16, F)
     return values[(-(values.ctypes.data // 4) & 15) :]
 
 
-@_inner
+@inlined
 def _copy_weights(params: Array, weights: Array, sizes: Array, layout: Any, back: bool) -> None:
     widths, weights_at, _ = layout
     head, at = len(sizes) - 2, 0
@@ -119,14 +113,14 @@ def _copy_weights(params: Array, weights: Array, sizes: Array, layout: Any, back
             at += columns
 
 
-@_inner
+@inlined
 def _put_row(values: Array, row: Array) -> None:
     for column in range(len(row)):
         values[column] = row[column]
     values[len(row)] = 1
 
 
-@_inner
+@inlined
 def _forward(
     weights: Array, values: Array, sizes: Array, layout: Any, activation: int, rows: int
 ) -> None:
@@ -170,7 +164,7 @@ def _forward(
             out[output] /= mass
 
 
-@_inner
+@inlined
 def _backward(
     weights: Array,
     target: Array,
@@ -215,7 +209,7 @@ def _backward(
             _add_product(gradient, source, delta, shape, out_width, (one, width), out_width)
 
 
-@_inner
+@inlined
 def _descend(
     weights: Array, gradient: Array, moments: Array, rule: int, rate: Any, decay: Any, taken: int
 ) -> None:
@@ -247,7 +241,7 @@ def padded_size(sizes: Array) -> int:
 _NETWORK = (types.f4[::1], _given(types.intp), types.intp, _given(types.f4, 2))
 
 
-@njit((*_NETWORK, types.intp), cache=True, **_FLAGS)
+@njit((*_NETWORK, types.intp), cache=True, **FLAGS)
 def infer(params: Array, sizes: Array, activation: int, x: Array, layer: int) -> Array:
     """The values of `layer` for each row of x. Those of the last are probabilities."""
     layout = widths, weights_at, values_at = _layout(sizes, np.intp(INFERENCE_ROWS))
@@ -267,7 +261,7 @@ def infer(params: Array, sizes: Array, activation: int, x: Array, layer: int) ->
     return result
 
 
-@_inner
+@inlined
 def _fit_batches(
     weights: Array, gradient: Array, buffers: Any, network: Any, data: Any, optimiser: Any
 ) -> None:
@@ -301,7 +295,7 @@ _ROWS = (_given(types.i4), _given(types.f4), _given(types.i4), _given(types.i4))
 _OPTIMISER = types.Tuple((types.intp, types.f8, types.f8, types.f4[:, ::1], types.intp))
 
 
-@njit((*_NETWORK, *_ROWS, _OPTIMISER), cache=True, **_FLAGS)
+@njit((*_NETWORK, *_ROWS, _OPTIMISER), cache=True, **FLAGS)
 def fit(
     params: Array,
     sizes: Array,

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fairdrift.core.codec import Array
+from fairdrift.models.jit import inner, kernel
 from fairdrift.models.lanes import LANES, fma, load, store, total, zeros
-from fairdrift.models.online import F, inner, kernel, observe, standardise
+from fairdrift.models.online import F, observe, standardise
 
 
 class Network(NamedTuple):

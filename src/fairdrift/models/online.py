@@ -5,25 +5,18 @@ and a stored model needs nothing else to predict.
 """
 
 from abc import abstractmethod
-from typing import Any
 
 import numpy as np
-from numba import njit
 
 from fairdrift.core.codec import Array
 from fairdrift.core.errors import UserError
 from fairdrift.models.base import Batches, Inputs, Model, Params
+from fairdrift.models.jit import inner
 
 F = np.float32
 LONGEST_MEMORY = 100_000  # rows; past this the moments forget, before float32 would stall them
 FURTHEST = 5.0  # standard deviations
 MEAN, VARIANCE, IS_NUMBER = range(3)  # the rows of `moments`
-
-_FLAGS: dict[str, Any] = {"fastmath": {"contract", "arcp"}, "error_model": "numpy", "nogil": True}
-kernel = njit(cache=True, **_FLAGS)
-# For what only kernels call. With reference counting off, a slice costs nothing.
-_BARE: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-inner = njit(**_FLAGS, **_BARE)
 
 
 def table_width(inputs: Inputs, model: str) -> int:

@@ -12,7 +12,10 @@ from fairdrift.runs.results import Run
 
 MOST_SITES, MOST_COLUMNS, MOST_TABLE_ROWS, MOST_FINDINGS = 40, 48, 500, 4
 PALE = ["#f1f3f5", "#fdd9b5", "#bfdcf2", "#c3e8cf", "#ecc9de", "#f6eeb0", "#d6cfee", "#dcc9b0"]
-ALARM_COLOUR = "#c1121f"
+FRAMES: dict[bool, dict[str, Any]] = {  # by whether the alarm is for one group
+    False: {"stroke": "#374151", "strokeDash": [3, 2], "strokeWidth": 1.5},
+    True: {"stroke": "#c1121f", "strokeWidth": 2.5},
+}
 WITHOUT_A_TEST = ("fedavg", "oracle", "fabboo", "faht", "csmote", "acfed", "facfed")
 KINDS = {
     "group": "one group drifted",
@@ -47,7 +50,7 @@ def _findings(run: Run, alarms: pl.DataFrame) -> list[str]:
         what = {
             "group": f"Drift was found for the group “{about.group_title(group)}”",
             "all-groups": "A change that is not specific to one group was found",
-            "base-rate": "A change in how common the outcome is, which is no group's drift, was found",
+            "base-rate": "A change in how common the outcome is, not a group's drift, was found",
         }[kind]
         first = [client for client, step in zip(clients, steps, strict=True) if step == steps[0]]
         later = sorted(set(steps) - {steps[0]})
@@ -120,7 +123,7 @@ def _grid(run: Run, alarms: pl.DataFrame) -> Any:
 
     cells = placed(cells)
     columns = cells["when"].unique(maintain_order=True).to_list()
-    position = {
+    position: dict[str, Any] = {
         "x": alt.X(
             "when:O",
             scale=alt.Scale(domain=columns),
@@ -144,12 +147,9 @@ def _grid(run: Run, alarms: pl.DataFrame) -> Any:
         layers.append(base.mark_text(fontSize=11, aria=False).encode(text="model:N"))
     if len(alarms):
         marks = placed(alarms.select("client", "step", "kind"), "kind")
-        for for_a_group, frame in (
-            (False, {"stroke": "#374151", "strokeDash": [3, 2], "strokeWidth": 1.5}),
-            (True, {"stroke": ALARM_COLOUR, "strokeWidth": 2.5}),
-        ):
+        for for_a_group, frame in FRAMES.items():
             own = marks.filter((pl.col("kind") == "group") == for_a_group)
-            layers.append(alt.Chart(own).mark_rect(filled=False, **frame).encode(**position))  # type: ignore[arg-type]
+            layers.append(alt.Chart(own).mark_rect(filled=False, **frame).encode(**position))
     width = alt.Step(min(56, 2 * WIDTH // len(columns)))
     return alt.layer(*layers).properties(width=width, height=alt.Step(24))
 

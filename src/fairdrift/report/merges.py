@@ -44,7 +44,7 @@ def _merge_tree(merges: pl.DataFrame) -> Any:
         labels.append({"x": x, "y": y, "model": into})
         corners = [(x1, y1, x1, y), (x1, y, x2, y), (x2, y, x2, y2)]
         branches += [dict(zip(("x", "y", "x2", "y2"), line, strict=True)) for line in corners]
-    position = {"x": alt.X("x:Q", axis=None), "y": alt.Y("y:Q", axis=None)}
+    position: dict[str, Any] = {"x": alt.X("x:Q", axis=None), "y": alt.Y("y:Q", axis=None)}
     nodes = alt.Chart(pl.DataFrame(labels)).encode(**position)
     return alt.layer(
         alt.Chart(pl.DataFrame(branches))

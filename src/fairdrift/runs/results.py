@@ -74,7 +74,7 @@ class Run:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        summary = {
+        summary: dict[str, Any] = {
             "format": FORMAT,
             "method": self.config.get("method"),
             "seed": self.config.get("seed"),

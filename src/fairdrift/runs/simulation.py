@@ -81,5 +81,5 @@ def simulate(
 
 
 def _agenda(about: About, index: int) -> Agenda:
-    concepts = about.concepts and {name: own[index] for name, own in about.concepts.items()}
+    concepts = {name: own[index] for name, own in (about.concepts or {}).items()}
     return Agenda(index, about.clients, index < about.steps - 1, concepts or None)

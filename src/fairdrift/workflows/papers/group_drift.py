@@ -60,7 +60,10 @@ def _request(data: str, alpha: float, scenario: str, method: str, **more: Any) -
         "preset": f"{data}-drift",
         "seconds": SECONDS[data][method in ("fedavg", "auto")],
         "quick": quick and more.get("window", 1) in (1, 3, 9),
-        "alpha": alpha, "scenario": scenario, "method": method, **more,
+        "alpha": alpha,
+        "scenario": scenario,
+        "method": method,
+        **more,
     }
 
 
@@ -82,7 +85,7 @@ def _rows(
     return rows
 
 
-def _against(points: dict[tuple[str, float], Figures | None], x_title: str) -> list[Any]:
+def _against(points: dict[Any, Figures | None], x_title: str) -> list[Any]:
     return [
         chart
         for name, title in ((AEQ, "Settled AEQ"), (ACCURACY, "Settled accuracy"))
@@ -142,9 +145,7 @@ def alphas(lab: Lab) -> list[Section]:
     for data in ("adult", "mnist"):
         charts = []
         for alpha in (0.1, 0.5):
-            if run := lab.run(
-                **_request(data, alpha, "4.1", "fedavg") | {"quick": data == "adult"}
-            ):
+            if run := lab.run(**_request(data, alpha, "4.1", "fedavg", quick=data == "adult")):
                 points = by_step(run).select("group", "step", "loss").rows()
                 charts += curves(points, "Step", f"FedAvg's loss at α = {alpha}")
         text = "Scenario 4.1. The smaller the minority, the less its drift moves the overall loss."

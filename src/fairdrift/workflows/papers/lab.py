@@ -94,7 +94,7 @@ def figure(title: str, text: str, charts: list[Any]) -> Section:
     return Section(title, text if charts else "Not run.", charts=charts)
 
 
-def curves(points: Sequence[tuple[str, float, float]], x_title: str, title: str) -> list[Any]:
+def curves(points: Sequence[tuple[Any, ...]], x_title: str, title: str) -> list[Any]:
     """A chart of (series, x, y), or none where there are no points."""
     if not points:
         return []

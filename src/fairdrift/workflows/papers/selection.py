@@ -56,7 +56,7 @@ def _timed(rule: str, resources: str, **more: Any) -> dict[str, Any]:
 def clock(lab: Lab) -> list[Section]:
     rows = []
     for resources, rule in product(RESOURCES, RULES):
-        found = lab.figures(**_timed(rule, resources) | {"seeds": CLOCK_SEEDS, "quick": 10})
+        found = lab.figures(**_timed(rule, resources, seeds=CLOCK_SEEDS, quick=10))
         time, jain = PUBLISHED[resources].get(rule, (None, None))
         cells = [*beside(time, found, "client_seconds", 2, 1000), *beside(jain, found, "jain")]
         rows.append([resources, rule, *cells, ours(found, "wall_seconds", 2, 1000)])
