@@ -19,7 +19,7 @@ def test_published_scenarios_start_without_drift(name):
         "0, 0, 0\r\n0, 1, 4\r\n",
         "\ufeff0;0;0\n\n;;\n0;1;4;\n",
         "Our plan, second draft\n\nnorth\tsouth\teast\nA\tA\ta\nA\tB\te\n",
-        '"0","0","0"\n"0.0","1.0","4.0"\n',
+        '"0","0","0"\n"0.0","1.000000000000000000e+00","4E+00"\n',
     ],
 )
 def test_a_file_as_people_save_it(tmp_path, text):

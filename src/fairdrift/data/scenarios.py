@@ -1,6 +1,7 @@
 """Which concept each client has at each step."""
 
 import csv
+import re
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ PUBLISHED = {
     "none": " ".join(["A" * 10] * 10),
 }
 CONCEPT_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+ZERO_FRACTION = re.compile(r"(?<=\d)([.,]0+)?(E\+0+)?$")  # as spreadsheets and NumPy write it
 LARGEST_FILE = 2_000_000
 
 
@@ -54,13 +56,13 @@ def _parse(name: str, lines: list[str], concepts: int) -> Array:
     spellings = {
         spelling: concept
         for concept in range(concepts)
-        for spelling in (str(concept), f"{concept}.0", f"{concept},0", CONCEPT_LETTERS[concept])
+        for spelling in (str(concept), CONCEPT_LETTERS[concept])
     }
     separator = max(";\t|,", key=lambda mark: sum(mark in line for line in lines))
     steps: list[list[int]] = []
     header: list[str] = []
     for line, cells in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1):
-        values = [cell.strip().upper() for cell in cells]
+        values = [ZERO_FRACTION.sub("", cell.strip().upper()) for cell in cells]
         while values and not values[-1]:
             values.pop()
         if not values or not (steps or _has_data(values, spellings)):
