@@ -203,7 +203,8 @@ class Site(Client, ClientData):
         except FileNotFoundError:
             raise UserError(
                 f"{self.folder / file} is gone, and updating the site {self.name!r} needs it. "
-                "Put it back, or start again in a new folder."
+                "Put it back, or start again in a new folder. "
+                "A run across real sites is updated with `fairdrift federation update`."
             ) from None
 
 

@@ -50,7 +50,7 @@ PUBLISHED_BY_SCENARIO = {
     "4.5": ((0.797, 0.943), (0.804, 0.923), (0.901, 0.930), (0.924, 0.941)),
 }
 # Seconds on one core: of a method that trains on all history, and of one that does not.
-SECONDS = {"adult": (3.5, 1.2), "mnist": (450, 70), "fashion": (450, 70), "cifar10": (300, 60)}
+SECONDS = {"adult": (2.5, 1.2), "mnist": (400, 60), "fashion": (400, 60), "cifar10": (220, 60)}
 HEADER = ["Method", *beside_titles("AEQ"), *beside_titles("Accuracy"), "Worst group, ours"]
 
 

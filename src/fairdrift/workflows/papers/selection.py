@@ -13,7 +13,7 @@ QUICK = "the clock alone, with 10 seeds in place of 40 and no training"
 RULES = ("random", "comp-greedy", "comm-greedy", "rbff", "rbcsf", "cohort")
 RESOURCES, SPLITS = ("static", "volatile"), ("iid", "two-classes", "quantity-skew")
 NAMES = {"fashion": "Fashion-MNIST", "cifar10": "CIFAR-10", "emnist": "EMNIST"}
-SECONDS = {"fashion": 120, "cifar10": 150, "emnist": 230}  # on one core, at 40% a round
+SECONDS = {"fashion": 135, "cifar10": 170, "emnist": 250}  # on one core, at 40% a round
 CLOCK_SECONDS, CLOCK_SEEDS = 0.15, 40
 # Kiloseconds summed over clients, and Jain's index: Fashion-MNIST, iid, 50 clients, one run each.
 PUBLISHED = {

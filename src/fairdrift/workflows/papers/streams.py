@@ -41,7 +41,7 @@ PUBLISHED: dict[tuple[str, str, str, str], tuple[float | None, float | None]] = 
     ("adult", "centralised", "facfed", "parity"): (0.769, None),
     ("adult", "centralised", "facfed", "opportunity"): (0.808, None),
 }
-SECONDS = {"acfed": 0.6, "facfed": 1.2, "auto": 0.8, "faht": 15, "csmote": 40, "fabboo": 300}
+SECONDS = {"acfed": 0.6, "facfed": 1.2, "auto": 0.8, "faht": 8, "csmote": 25, "fabboo": 120}
 CONSTRAINED = ("facfed", "auto", "fabboo")
 TREES = ("fabboo", "faht", "csmote")
 
