@@ -7,7 +7,7 @@ demo: .venv/.core
 	$(BIN)/fairdrift demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -27,5 +27,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q torch==2.13.0 -e ".[torch,flower,dask,dev]"
+	$(BIN)/pip install -q --no-compile torch==2.13.0 -e ".[torch,flower,dask,dev]"
 	touch $@ .venv/.core

@@ -23,7 +23,7 @@ def federation(concepts, rows=300, classes=2, groups=2, seed=0):
 def outcome(run):
     """All of a run that must not depend on workers or interruptions."""
     summary = run.summary | {"cost": run.summary["cost"] | {"train_seconds": None}}
-    return summary, pl.read_parquet(run.path / "scored.parquet").rows()
+    return summary, pl.read_parquet(run.path / "scored.parquet", glob=False).rows()
 
 
 class Killed(BaseException):
