@@ -10,7 +10,7 @@ import numpy as np
 from numba import njit, types
 
 from fairdrift.core.codec import Array
-from fairdrift.models.jit import FLAGS, allocating, inlined
+from fairdrift.models.jit import FLAGS, allocating, inlined, inner
 from fairdrift.models.lanes import LANES, fma, load, spread, store, total, zeros
 
 TANH, RELU = 0, 1
@@ -93,7 +93,7 @@ def _aligned_zeros(count: int) -> Array:
     return values[(-(values.ctypes.data // 4) & 15) :]
 
 
-@inlined
+@inner
 def _copy_weights(params: Array, weights: Array, sizes: Array, layout: Any, back: bool) -> None:
     widths, weights_at, _ = layout
     head, at = len(sizes) - 2, 0
@@ -120,7 +120,7 @@ def _put_row(values: Array, row: Array) -> None:
     values[len(row)] = 1
 
 
-@inlined
+@inner
 def _forward(
     weights: Array, values: Array, sizes: Array, layout: Any, activation: int, rows: int
 ) -> None:
@@ -164,7 +164,7 @@ def _forward(
             out[output] /= mass
 
 
-@inlined
+@inner
 def _backward(
     weights: Array,
     target: Array,
@@ -209,7 +209,7 @@ def _backward(
             _add_product(gradient, source, delta, shape, out_width, (one, width), out_width)
 
 
-@inlined
+@inner
 def _descend(
     weights: Array, gradient: Array, moments: Array, rule: int, rate: Any, decay: Any, taken: int
 ) -> None:
@@ -261,7 +261,7 @@ def infer(params: Array, sizes: Array, activation: int, x: Array, layer: int) ->
     return result
 
 
-@inlined
+@inner
 def _fit_batches(
     weights: Array, gradient: Array, buffers: Any, network: Any, data: Any, optimiser: Any
 ) -> None:

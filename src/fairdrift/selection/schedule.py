@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, Literal
 
@@ -110,12 +110,14 @@ class Schedule:
 
     def tabulate(self, sizes: Iterable[Mapping[str, int]]) -> Array:
         """Rows as [group, client], over every group met so far."""
-        held = list(sizes)
+        held: list[Any] = list(sizes)
         if new := set().union(*held) - self.groups.keys():
             self.groups |= {name: at for at, name in enumerate(sorted(new), len(self.groups))}
             self._extend(len(self.groups), 0, "group_rows", "group_rows_trained", "group_debt")
-        rows = [own.get(group, 0) for group in self.groups for own in held]
-        return np.fromiter(rows, np.float64, len(rows)).reshape(len(self.groups), len(held))
+        # Mapping `get` itself runs no Python for each client, which counts at 100,000.
+        rows = [map(dict.get, held, repeat(group), repeat(0)) for group in self.groups]
+        table = np.fromiter(chain(*rows), np.int64, len(rows) * len(held))
+        return table.astype(np.float64).reshape(len(rows), len(held))
 
     def _extend(self, length: int, start: float, *arrays: str) -> None:
         for name in arrays:
