@@ -58,6 +58,17 @@ def test_compas_gives_propublicas_rates(tmp_path):
     assert (round(rates["African-American"], 4), round(rates["Caucasian"], 4)) == (0.4485, 0.2345)
     assert "auc" not in run.summary["metrics"]
 
+    from fairlearn.metrics import MetricFrame, false_positive_rate
+
+    outcome, decile, race = (pl.read_csv(paths[0])[name].to_numpy() for name in columns.values())
+    expected = MetricFrame(
+        metrics=false_positive_rate,
+        y_true=outcome,
+        y_pred=1 * (decile >= 5),
+        sensitive_features=race,
+    )
+    assert rates == pytest.approx(expected.by_group.to_dict())
+
 
 @pytest.mark.parametrize("scores", [True, False])
 def test_a_reversed_group_is_named_by_site_and_month(audit, scores):
